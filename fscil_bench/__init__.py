@@ -1,0 +1,46 @@
+"""The public API, which is all that plugins import. Names load on first use, so --help is quick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .datasets.dataset import Dataset as Dataset
+    from .datasets.dataset import Split as Split
+    from .errors import UserError as UserError
+    from .errors import unknown as unknown
+    from .features.backbone import Backbone as Backbone
+    from .features.images import Images as Images
+    from .features.picture import Picture as Picture
+    from .hookspecs import hookimpl as hookimpl
+    from .method import Adaptation as Adaptation
+    from .method import Method as Method
+    from .method import Uses as Uses
+    from .options import Options as Options
+    from .result import Result as Result
+    from .runner import run as run
+    from .session import Session as Session
+
+_HOMES = {
+    "Adaptation": "method",
+    "Backbone": "features.backbone",
+    "Dataset": "datasets.dataset",
+    "Images": "features.images",
+    "Method": "method",
+    "Options": "options",
+    "Picture": "features.picture",
+    "Result": "result",
+    "Session": "session",
+    "Split": "datasets.dataset",
+    "UserError": "errors",
+    "Uses": "method",
+    "hookimpl": "hookspecs",
+    "run": "runner",
+    "unknown": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -1,0 +1,111 @@
+"""From names and flags to a method and its model, refusing bad ones before any long work."""
+
+import inspect
+from collections.abc import Mapping
+from types import CodeType
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from .errors import UserError, unknown
+from .features.backbone import Backbone
+from .features.views import Framing
+from .files import cache_folder, digest_of
+from .machine import choose_device
+from .method import Adaptation, Method
+from .model import Model
+from .options import flag
+from .registry import Registry
+from .settings import ModelSettings, RunSettings
+from .terminal import say
+
+ADAPT_PREFIX = "adapt_"
+RESERVED = {*RunSettings.names(), "method", "dataset", "json", "help", "options"}
+S = TypeVar("S", bound=ModelSettings)
+MethodLike = str | Method | type[Method]
+
+
+class Assembly(Generic[S]):
+    """`flags` holds the fields of `settings`, the method's options, and the adaptation's."""
+
+    def __init__(
+        self, method: MethodLike, settings: type[S], flags: Mapping[str, Any], quiet: bool = False
+    ) -> None:
+        given = {name.replace("-", "_").removesuffix("_"): value for name, value in flags.items()}
+        self.settings = settings.parse({name: given.pop(name) for name in settings.names() if name in given})
+        self.device = choose_device(self.settings.device)
+        self.registry = Registry(self.settings.plugin)
+        if not quiet:
+            report_failures(self.registry)
+        self.adaptation = self._adaptation(given)
+        kind = method_class(method, self.registry)
+        known = [*settings.names(), *kind.Options.names()]
+        if stray := given.keys() - known:
+            raise unknown("option", flag(min(stray)), map(flag, known))
+        inherited = method.options.model_dump() if isinstance(method, Method) else {}
+        self.method = kind(kind.Options.parse(inherited | given))
+        if not any(entry.value is kind for entry in self.registry.entries["method"].get(kind.name, [])):
+            self.method.version = f"{kind.version}+{_code_digest(kind)}"  # type: ignore[misc]
+        self.backbone_name = self.settings.backbone or self.method.backbone
+        if self.backbone_name not in self.registry.entries["backbone"]:
+            from .features.timm_backbone import full_name
+
+            self.backbone_name = full_name(self.backbone_name, self.registry.entries["backbone"])
+
+    def model(self, framing: Framing) -> Model:
+        backbone, seed = self._backbone(), self.settings.seed
+        if backbone.from_scratch and not (self.method.uses.trains_backbone or self.adaptation):
+            raise UserError(
+                f"The backbone '{backbone.name}' has random weights and '{self.method.name}' does not "
+                "train it. Choose a pretrained --backbone."
+            )
+        cache = cache_folder(self.settings.cache_dir)
+        return Model(self.method, backbone.to(self.device), self.adaptation, framing, seed, cache)
+
+    def _backbone(self) -> Backbone:
+        torch.manual_seed(self.settings.seed)  # For a backbone from scratch.
+        if self.backbone_name in self.registry.entries["backbone"]:
+            backbone = self.registry.find("backbone", self.backbone_name)()
+            backbone.name = self.backbone_name
+            return backbone
+        from .features.timm_backbone import load
+
+        return load(self.backbone_name)
+
+    def _adaptation(self, given: dict[str, Any]) -> Adaptation | None:
+        if self.settings.adapt is None:
+            return None
+        kind = self.registry.find("adaptation", self.settings.adapt)
+        names = [name for name in given if name.startswith(ADAPT_PREFIX)]
+        options = {name.removeprefix(ADAPT_PREFIX): given.pop(name) for name in names}
+        return kind(kind.Options.parse(options, ADAPT_PREFIX))
+
+
+def method_class(method: MethodLike, registry: Registry) -> type[Method]:
+    if isinstance(method, str):
+        method = registry.find("method", method)
+    kind = method if isinstance(method, type) else type(method)
+    if not issubclass(kind, Method) or not hasattr(kind, "name") or inspect.isabstract(kind):
+        raise UserError(f"{kind.__name__} must subclass Method and define name, learn and predict.")
+    if taken := [n for n in kind.Options.names() if n in RESERVED or n.startswith(ADAPT_PREFIX)]:
+        raise UserError(f"'{kind.name}' has an option {flag(taken[0])}, which the core owns. Rename it.")
+    return kind
+
+
+def report_failures(registry: Registry) -> None:
+    for plugin, failure in registry.failures.items():
+        say(f"The plugin '{plugin}' failed to load and is left out. Mend or uninstall it. {failure}")
+
+
+def _code_digest(kind: type[Method]) -> str:
+    """So that each edit of a notebook's class gets a result file of its own. It has no source file."""
+
+    def essence(code: object) -> object:
+        if isinstance(code, CodeType):
+            return [code.co_code.hex(), code.co_names, [essence(value) for value in code.co_consts]]
+        return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
+
+    members = inspect.getmembers(
+        kind, lambda member: inspect.isfunction(member) or type(member) in (int, float)
+    )
+    return digest_of([essence(getattr(member, "__code__", member)) for _, member in members])[:8]

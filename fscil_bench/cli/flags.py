@@ -1,0 +1,75 @@
+"""Typed options as click flags, those of the chosen method among them."""
+
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from rich.console import Console
+
+from ..options import Options, flag
+
+METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH"}
+
+
+def output() -> Console:
+    """Standard output. Only a terminal's width makes lines wrap."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000
+    return console
+
+
+def flags_for(options: type[Options], prefix: str = "") -> list[click.Parameter]:
+    """Values stay text and default to None: the options class parses them and has the defaults."""
+    made: list[click.Parameter] = []
+    for name, field in zip(options.names(), options.model_fields.values(), strict=True):
+        default = "" if field.default is None or field.is_required() else f"[default: {field.default}]"
+        shown: dict[str, Any] = {"help": f"{field.description or ''} {default}".strip(), "default": None}
+        spelled, kinds = flag(prefix + name), get_args(field.annotation) or [field.annotation]
+        if get_origin(field.annotation) is Literal:
+            shown["metavar"] = "|".join(map(str, kinds))
+        elif kinds[0] is bool:
+            spelled += "/" + flag(f"no_{prefix}{name}")
+        else:
+            shown["metavar"] = METAVARS.get(kinds[0], "TEXT")
+        made.append(click.Option([spelled, prefix + name], **shown))
+    return made
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+class MethodCommand(click.Command):
+    """A command that also takes the flags of its --method and its --adapt."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        chosen = _peek(args)
+        ctx.meta[__name__] = []
+        if chosen["method"] or chosen["adapt"]:
+            from ..assembly import ADAPT_PREFIX, method_class, report_failures
+            from ..errors import UserError
+            from ..registry import Registry
+
+            registry = Registry(chosen["plugin"])
+            try:
+                if chosen["method"]:
+                    ctx.meta[__name__] += flags_for(method_class(chosen["method"], registry).Options)
+                if chosen["adapt"]:
+                    ctx.meta[__name__] += flags_for(
+                        registry.find("adaptation", chosen["adapt"]).Options, ADAPT_PREFIX
+                    )
+            except UserError:
+                report_failures(registry)  # The name may be that of a broken plugin's method.
+                raise
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *ctx.meta.get(__name__, [])]
+
+
+def _peek(args: list[str]) -> dict[str, Any]:
+    plugin = click.Option(["--plugin"], type=click.Path(path_type=Path))
+    params: list[click.Parameter] = [click.Option(["--method"]), click.Option(["--adapt"]), plugin]
+    peek = click.Command("peek", params=params, add_help_option=False)
+    return peek.make_context("peek", list(args), ignore_unknown_options=True, allow_extra_args=True).params

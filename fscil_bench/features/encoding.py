@@ -1,0 +1,82 @@
+"""Pictures through a frozen backbone: fast, and the same bits whatever else is in the batch."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .backbone import Backbone
+from .picture import Picture
+from .views import Framing, render
+
+
+def batch_size(backbone: Backbone) -> int:
+    """Powers of two. On a CPU, about four 224-pixel images keep activations in the cache."""
+    if backbone.mean.is_cuda:
+        return 64
+    return 4 if backbone.size > 64 else 32
+
+
+def rendered(
+    batches: Iterable[Sequence[Picture]], size: int, framing: Framing, view: int
+) -> Iterator[tuple[Sequence[Picture], Tensor]]:
+    """Each batch with its uint8 pixels [B, 3, size, size], decoded ahead in threads."""
+
+    def stack(batch: Sequence[Picture]) -> Tensor:
+        pixels = np.stack([render(picture, size, framing, view) for picture in batch])
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    workers = min(16, torch.get_num_threads())
+    ahead: deque[tuple[Sequence[Picture], Future[Tensor]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for batch in batches:
+            ahead.append((batch, pool.submit(stack, batch)))
+            if len(ahead) > workers:
+                ready, pixels = ahead.popleft()
+                yield ready, pixels.result()
+        for ready, pixels in ahead:
+            yield ready, pixels.result()
+
+
+def encode(backbone: Backbone, pixels: Tensor, all_tokens: bool) -> dict[str, Tensor]:
+    # Kernels are chosen by shape, so a short batch is padded to keep every bit the same.
+    padded = backbone.mean.new_zeros(batch_size(backbone), *pixels.shape[1:])
+    padded[: len(pixels)] = pixels.to(padded.device)
+    with (
+        torch.no_grad(),
+        torch.autocast(padded.device.type, enabled=False),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        _OneDnnLinear() if _prefers_onednn(padded) else nullcontext(),
+    ):
+        pooled, tokens = backbone.outputs(padded / 255)
+    features = {"all": tokens} if all_tokens else {"cls": pooled, "mean": tokens.mean(1)}
+    return {name: value[: len(pixels)].to("cpu", copy=True) for name, value in features.items()}
+
+
+def _prefers_onednn(tensor: Tensor) -> bool:
+    return (
+        tensor.is_cpu
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
+
+
+class _OneDnnLinear(TorchFunctionMode):
+    """Float32 linear layers by oneDNN: torch's default, MKL, leaves AVX-512 unused on AMD."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is torch.nn.functional.linear and len(args) == 3:
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,64 @@
+"""The protocol as Avalanche streams. They carry row numbers, so nothing is decoded."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from .protocol import SessionPlan
+
+
+@dataclass(frozen=True)
+class Step:
+    classes: list[int]
+    train: np.ndarray
+    test: np.ndarray  # Of all classes so far.
+
+
+class _Rows:
+    def __init__(self, labels: np.ndarray) -> None:
+        self.targets = labels.tolist()
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, row: int) -> tuple[int, int]:
+        return row, self.targets[row]
+
+
+@cache
+def import_avalanche() -> ModuleType:
+    """Late, as it takes seconds; under a lock, as its first import writes a file non-atomically."""
+    lock = Path(tempfile.gettempdir(), f"fscil-bench-{Path.home().name}.lock")
+    with FileLock(lock), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import avalanche
+    return avalanche
+
+
+def walk(plans: Sequence[SessionPlan], train_labels: np.ndarray, test_labels: np.ndarray) -> Iterator[Step]:
+    benchmarks = import_avalanche().benchmarks
+
+    def numbered(labels: np.ndarray) -> Any:
+        data = benchmarks.utils.as_classification_dataset(_Rows(labels))
+        rows = benchmarks.utils.DataAttribute(list(range(len(labels))), "rows")
+        return type(data)([data], data_attributes=[rows])
+
+    train, test = numbered(train_labels), numbered(test_labels)
+    cumulative = (np.concatenate([plan.test for plan in plans[: t + 1]]) for t in range(len(plans)))
+    benchmark = benchmarks.with_classes_timeline(
+        benchmarks.benchmark_from_datasets(
+            train=[train.subset(plan.train.tolist()) for plan in plans],
+            test=[test.subset(rows.tolist()) for rows in cumulative],
+        )
+    )
+    for learnt, tested in zip(benchmark.train_stream, benchmark.test_stream, strict=True):
+        rows = (np.fromiter(experience.dataset.rows, int) for experience in (learnt, tested))
+        yield Step(sorted(learnt.classes_in_this_experience), *rows)
