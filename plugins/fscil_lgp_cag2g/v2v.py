@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor, nn
+
+from .gnns import NoGnn
+from .interactor import Interactor
+from .losses import prototype_loss
+from .memory import ExplicitMemory, MemoryOptions
+
+
+class VectorToVector(ExplicitMemory):
+    """An explicit memory with one MLP and vector distance: LGP-CAG2G without the graphs."""
+
+    name = "v2v"
+    Options = MemoryOptions
+
+    def new_interactor(self, width: int) -> nn.Module:
+        return Interactor(width, 1, self.options.feature_size, NoGnn())
+
+    def dissimilarity(self, outputs: Tensor, prototypes: Tensor) -> Tensor:
+        return torch.cdist(outputs.flatten(1), prototypes.flatten(1))
+
+    def losses(
+        self, plain: Tensor, augmented: Tensor | None, prototypes: Tensor, targets: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        loss = prototype_loss(self.dissimilarity(self.interactor(plain), prototypes), targets)
+        return loss, {"loss_g": loss}
