@@ -63,9 +63,7 @@ def fill_and_bare(args: argparse.Namespace, scratch: str) -> None:
     started = time.perf_counter()
     encoder.prepare([data.train.pictures[: args.images]])
     fill_rate = encoder.store.encoded_images / (time.perf_counter() - started)
-    print(
-        f"bare timm, batch {best_batch}: {bare_rate:.2f} images/s; filling the store: {fill_rate:.2f} images/s"
-    )
+    print(f"bare timm, batch {best_batch}: {bare_rate:.2f} images/s; fill: {fill_rate:.2f} images/s")
     print(f"fill / bare: {fill_rate / bare_rate:.2f}")
 
 

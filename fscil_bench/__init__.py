@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .augment import Augmented as Augmented
+    from .augment import crop_and_flip as crop_and_flip
     from .datasets.dataset import Dataset as Dataset
     from .datasets.dataset import Split as Split
     from .errors import UserError as UserError
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
     from .features.backbone import Backbone as Backbone
     from .features.images import Images as Images
     from .features.picture import Picture as Picture
+    from .heads import CosineHead as CosineHead
+    from .heads import class_means as class_means
     from .hookspecs import hookimpl as hookimpl
     from .method import Adaptation as Adaptation
     from .method import Method as Method
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
     from .result import Result as Result
     from .runner import run as run
     from .session import Session as Session
+    from .training import Schedule as Schedule
+    from .training import train as train
 
 _HOMES = {
     "Adaptation": "method",
@@ -36,6 +42,12 @@ _HOMES = {
     "hookimpl": "hookspecs",
     "run": "runner",
     "unknown": "errors",
+    "Augmented": "augment",
+    "crop_and_flip": "augment",
+    "CosineHead": "heads",
+    "class_means": "heads",
+    "Schedule": "training",
+    "train": "training",
 }
 __all__ = list(_HOMES)
 

@@ -43,6 +43,7 @@ class Method(ABC):
     name: ClassVar[str]
     version: ClassVar[str] = "1"  # Raise it when the method's output changes.
     Options: ClassVar[type[typed.Options]] = typed.Options
+    quick_options: ClassVar[dict[str, Any]] = {}  # A schedule of seconds, for `fscil-bench check`.
     uses = Uses()  # This and the next two may be set in `configure`.
     backbone = DEFAULT_BACKBONE
     short_schedule = False  # Marks the result, so that it is not ranked with full schedules.
@@ -62,6 +63,10 @@ class Method(ABC):
     @abstractmethod
     def predict(self, images: Images) -> Tensor:
         """Scores [images, classes seen so far]; the highest wins."""
+
+    def append(self, key: str, rows: Tensor) -> None:
+        """Add rows, such as the new classes' means, to the tensor `self.state[key]`."""
+        self.state[key] = torch.cat([self.state.get(key, rows[:0]), rows])
 
     def module(self, key: str, build: Callable[[], M]) -> M:
         """`self.state[key]`: built on first use, and built again around its weights after a load."""

@@ -52,9 +52,9 @@ def growing_table(sessions: Sequence[SessionResult]) -> Iterator[None]:
 
 
 def headline(result: Result) -> str:
-    metrics, marks = result.metrics, ", ".join([result.data_copy, *result.marks])
+    m, marks = result.metrics, ", ".join([result.data_copy, *result.marks])
     return plain(
         f"{result.method} on {result.dataset} ({marks}), {result.backbone}\n"
-        f"Base {metrics.base:.2f}, last {metrics.last:.2f}, average {metrics.average:.2f}, PD {metrics.pd:.2f}\n"
-        f"Harmonic mean {metrics.harmonic_mean:.2f}, forgetting {metrics.forgetting:.2f}, gAcc {metrics.gacc:.2f}"
+        f"Base {m.base:.2f}, last {m.last:.2f}, average {m.average:.2f}, PD {m.pd:.2f}\n"
+        f"Harmonic mean {m.harmonic_mean:.2f}, forgetting {m.forgetting:.2f}, gAcc {m.gacc:.2f}"
     )

@@ -1,5 +1,6 @@
 """The command line. Each command imports torch only when it runs."""
 
+import atexit
 import gc
 from typing import Any
 
@@ -16,8 +17,9 @@ INTERRUPTED = 130
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        # Importing torch and Avalanche makes millions of lasting objects. Do not sweep them so often.
+        # Importing torch and Avalanche makes millions of lasting objects. Sweep seldom, and not at exit.
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except UserError as error:

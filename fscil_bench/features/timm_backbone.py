@@ -42,8 +42,11 @@ def full_name(name: str, other_names: Iterable[str] = ()) -> str:
 
 def load(name: str) -> Backbone:
     from_scratch = name.startswith(SCRATCH)
+    # Drawing ViT-B's random weights, only to overwrite them, would be a quarter of a warm run.
+    is_vit = not from_scratch and timm.models.is_model_in_modules(name, ["vision_transformer"])
+    extra = {"weight_init": "skip"} if is_vit else {}
     try:
-        network = timm.create_model(name.removeprefix(SCRATCH), not from_scratch, num_classes=0)
+        network = timm.create_model(name.removeprefix(SCRATCH), not from_scratch, num_classes=0, **extra)
     except Exception as error:  # The hub's client, torch and safetensors each raise their own.
         cause = str(error).strip().partition("\n")[0]
         raise UserError(

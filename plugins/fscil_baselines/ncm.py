@@ -1,8 +1,7 @@
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fscil_bench import Images, Method, Session
+from fscil_bench import Images, Method, Session, class_means
 
 
 class NearestClassMean(Method):
@@ -11,9 +10,7 @@ class NearestClassMean(Method):
     name = "ncm"
 
     def learn(self, session: Session) -> None:
-        features = session.images.features()
-        means = torch.stack([features[session.labels == c].mean(0) for c in session.classes])
-        self.state["means"] = torch.cat([self.state.get("means", means[:0]), normalize(means)])
+        self.append("means", normalize(class_means(session.images.features(), session.labels)))
 
     def predict(self, images: Images) -> Tensor:
         return normalize(images.features()) @ self.state["means"].T

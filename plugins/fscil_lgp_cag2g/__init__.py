@@ -4,8 +4,9 @@ from fscil_bench import Method, hookimpl
 
 from .method import LgpCag2g
 from .v2v import VectorToVector
+from .vit_finetune import VitFinetune
 
 
 @hookimpl
 def register_methods() -> list[type[Method]]:
-    return [LgpCag2g, VectorToVector]
+    return [LgpCag2g, VectorToVector, VitFinetune]

@@ -1,0 +1,80 @@
+"""AdaptFormer (Chen et al., 2022) as a base-session adaptation."""
+
+from typing import Any
+
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fscil_bench import (
+    Adaptation,
+    Augmented,
+    Backbone,
+    CosineHead,
+    Options,
+    Schedule,
+    Session,
+    UserError,
+    class_means,
+    crop_and_flip,
+    train,
+)
+
+FULL_EPOCHS = 20
+SCALE = 0.1
+
+
+class AdapterOptions(Options):
+    width: int = Field(64, ge=1, description="Of the adapter's bottleneck.")
+    epochs: int = Field(FULL_EPOCHS, ge=1)
+    lr: float = Field(0.01, gt=0)
+    batch_size: int = Field(48, ge=1)
+    bfloat16: bool = Field(False, description="Train in mixed precision on a CPU too.")
+
+
+class WithAdapter(nn.Module):
+    """A block's MLP, and beside it a bottleneck that starts by adding nothing."""
+
+    def __init__(self, mlp: nn.Module, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.mlp, self.down, self.up = mlp, nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        for zeroed in (self.down.bias, self.up.weight, self.up.bias):
+            nn.init.zeros_(zeroed)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.mlp(tokens) + SCALE * self.up(self.down(tokens).relu())
+
+
+class Adapter(Adaptation):
+    """A small adapter beside each MLP of a ViT, trained on the base session and then frozen."""
+
+    name = "adapter"
+    Options = AdapterOptions
+    options: AdapterOptions
+
+    @property
+    def short_schedule(self) -> bool:
+        return self.options.epochs < FULL_EPOCHS
+
+    def attach(self, backbone: Backbone) -> None:
+        network: Any = backbone.network
+        blocks = getattr(network, "blocks", [])
+        if not (blocks and hasattr(network, "embed_dim") and all(hasattr(b, "mlp") for b in blocks)):
+            raise UserError(
+                f"'{backbone.name}' is not a ViT, so it takes no adapter. Choose a ViT --backbone."
+            )
+        backbone.requires_grad_(False)
+        for block in blocks:
+            block.mlp = WithAdapter(block.mlp, network.embed_dim, self.options.width)
+
+    def train(self, backbone: Backbone, session: Session) -> None:
+        options = self.options
+        # A head that starts at the class means gives the adapter a useful gradient from the first step.
+        head = CosineHead(class_means(session.images.features(), session.labels))
+
+        def loss(pixels: Tensor, rows: Tensor) -> Tensor:
+            return cross_entropy(head(backbone(pixels)), session.labels[rows])
+
+        inputs = Augmented(session.images, crop_and_flip(backbone.size))
+        schedule = Schedule(options.epochs, options.lr, options.batch_size, bfloat16=options.bfloat16)
+        train(session, "adapter", nn.ModuleList([backbone, head]), inputs, loss, schedule)
