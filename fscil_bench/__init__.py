@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .augment import Augmented as Augmented
     from .augment import crop_and_flip as crop_and_flip
+    from .bridge import AvalancheMethod as AvalancheMethod
+    from .bridge import AvalancheOptions as AvalancheOptions
+    from .checks import check as check
     from .datasets.dataset import Dataset as Dataset
     from .datasets.dataset import Split as Split
     from .errors import UserError as UserError
@@ -23,31 +26,38 @@ if TYPE_CHECKING:
     from .result import Result as Result
     from .runner import run as run
     from .session import Session as Session
+    from .teaching import predict as predict
+    from .teaching import teach as teach
     from .training import Schedule as Schedule
     from .training import train as train
 
 _HOMES = {
     "Adaptation": "method",
+    "Augmented": "augment",
+    "AvalancheMethod": "bridge",
+    "AvalancheOptions": "bridge",
     "Backbone": "features.backbone",
+    "CosineHead": "heads",
     "Dataset": "datasets.dataset",
     "Images": "features.images",
     "Method": "method",
     "Options": "options",
     "Picture": "features.picture",
     "Result": "result",
+    "Schedule": "training",
     "Session": "session",
     "Split": "datasets.dataset",
     "UserError": "errors",
     "Uses": "method",
-    "hookimpl": "hookspecs",
-    "run": "runner",
-    "unknown": "errors",
-    "Augmented": "augment",
-    "crop_and_flip": "augment",
-    "CosineHead": "heads",
+    "check": "checks",
     "class_means": "heads",
-    "Schedule": "training",
+    "crop_and_flip": "augment",
+    "hookimpl": "hookspecs",
+    "predict": "teaching",
+    "run": "runner",
+    "teach": "teaching",
     "train": "training",
+    "unknown": "errors",
 }
 __all__ = list(_HOMES)
 

@@ -62,6 +62,13 @@ class Assembly(Generic[S]):
         cache = cache_folder(self.settings.cache_dir)
         return Model(self.method, backbone.to(self.device), self.adaptation, framing, seed, cache)
 
+    def flags(self) -> dict[str, Any]:
+        """Every flag that shapes the model, with defaults filled in and names in full."""
+        adapting = self.adaptation.options.model_dump(mode="json") if self.adaptation else {}
+        flags = {"backbone": self.backbone_name, "seed": self.settings.seed, "adapt": self.settings.adapt}
+        flags |= {ADAPT_PREFIX + name: value for name, value in adapting.items()}
+        return flags | self.method.options.model_dump(mode="json")
+
     def _backbone(self) -> Backbone:
         torch.manual_seed(self.settings.seed)  # For a backbone from scratch.
         if self.backbone_name in self.registry.entries["backbone"]:

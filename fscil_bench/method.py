@@ -25,6 +25,7 @@ class Uses:
     """What a method needs beyond the session's own images. It goes in the result."""
 
     replay: int = 0  # Images of each earlier class.
+    kept_features: int = 0  # Features of single images that the method itself keeps, a class.
     unlabeled: int = 0  # Images of each future class, in the base session.
     true_labels: bool = False  # Of the unlabeled images. Never ranked.
     all_data: bool = False  # Every training image of a new class, not the shots. Never ranked.
@@ -44,6 +45,7 @@ class Method(ABC):
     version: ClassVar[str] = "1"  # Raise it when the method's output changes.
     Options: ClassVar[type[typed.Options]] = typed.Options
     quick_options: ClassVar[dict[str, Any]] = {}  # A schedule of seconds, for `fscil-bench check`.
+    recommended: ClassVar[bool] = False  # The default of `fscil-bench teach`. Not inherited.
     uses = Uses()  # This and the next two may be set in `configure`.
     backbone = DEFAULT_BACKBONE
     short_schedule = False  # Marks the result, so that it is not ranked with full schedules.

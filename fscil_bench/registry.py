@@ -82,7 +82,10 @@ class Registry:
 
 
 def _by_name(offer: Mapping[str, Any] | Iterable[Any]) -> Mapping[str, Any]:
-    return offer if isinstance(offer, Mapping) else {value.name: value for value in offer}
+    if isinstance(offer, Mapping):
+        return offer
+    classes: Iterable[Any] = offer
+    return {value.name: value for value in classes}
 
 
 def _execute(name: str, path: Path, source: bytes) -> ModuleType:

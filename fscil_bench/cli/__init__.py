@@ -10,7 +10,9 @@ from ..errors import UserError
 from ..terminal import plain
 from .cache import cache
 from .listing import data, list_
+from .plugins import check, new_plugin
 from .run import run
+from .teaching import predict, teach
 
 INTERRUPTED = 130
 
@@ -33,7 +35,11 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-@click.group(cls=_Commands, commands=[run, list_, data, cache], context_settings={"max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    commands=[run, list_, data, cache, new_plugin, check, teach, predict],
+    context_settings={"max_content_width": 110},
+)
 @click.version_option(package_name="fscil-bench")
 def main() -> None:
     """Benchmarks for few-shot class-incremental learning."""

@@ -44,7 +44,7 @@ class MethodCommand(click.Command):
     """A command that also takes the flags of its --method and its --adapt."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        chosen = _peek(args)
+        chosen = self.chosen(args)
         ctx.meta[__name__] = []
         if chosen["method"] or chosen["adapt"]:
             from ..assembly import ADAPT_PREFIX, method_class, report_failures
@@ -64,12 +64,16 @@ class MethodCommand(click.Command):
                 raise
         return super().parse_args(ctx, args)
 
+    def chosen(self, args: list[str]) -> dict[str, Any]:
+        return peek(args)
+
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*super().get_params(ctx), *ctx.meta.get(__name__, [])]
 
 
-def _peek(args: list[str]) -> dict[str, Any]:
+def peek(args: list[str]) -> dict[str, Any]:
+    """The flags that decide which other flags there are."""
     plugin = click.Option(["--plugin"], type=click.Path(path_type=Path))
     params: list[click.Parameter] = [click.Option(["--method"]), click.Option(["--adapt"]), plugin]
-    peek = click.Command("peek", params=params, add_help_option=False)
-    return peek.make_context("peek", list(args), ignore_unknown_options=True, allow_extra_args=True).params
+    command = click.Command("peek", params=params, add_help_option=False)
+    return command.make_context("peek", list(args), ignore_unknown_options=True, allow_extra_args=True).params

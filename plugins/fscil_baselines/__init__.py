@@ -3,12 +3,17 @@
 from fscil_bench import Adaptation, Method, hookimpl
 
 from .adapter import Adapter
+from .fecam import CalibratedFecam, Fecam
+from .icarl import Icarl
 from .ncm import NearestClassMean
+from .ranpac import CalibratedRanpac, Ranpac
+from .slda import Slda
+from .teen import Teen
 
 
 @hookimpl
 def register_methods() -> list[type[Method]]:
-    return [NearestClassMean]
+    return [NearestClassMean, Teen, Fecam, CalibratedFecam, Ranpac, CalibratedRanpac, Icarl, Slda]
 
 
 @hookimpl

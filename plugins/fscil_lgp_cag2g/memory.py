@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -38,6 +38,7 @@ class ExplicitMemory(Method):
     """State: the interactor, and the frozen prototypes [classes, nodes, width]."""
 
     options: MemoryOptions
+    quick_options: ClassVar[dict[str, Any]] = {"epochs": 3, "later_epochs": 3, "feature_size": 128}
 
     @abstractmethod
     def new_interactor(self, width: int) -> nn.Module: ...

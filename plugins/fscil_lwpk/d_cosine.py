@@ -107,7 +107,7 @@ class DCosine(Method):
         labels: Tensor,
         weights: Tensor | None = None,
     ) -> None:
-        """Cross-entropy, weighted by image. An epoch is never more steps than one of the base images alone."""
+        """Cross-entropy, weighted by image. An epoch is no longer than one of the base images alone."""
         encoder, options = self.encoder, self.options
         inputs: Augmented | Tensor
         if isinstance(encoder, Backbone):

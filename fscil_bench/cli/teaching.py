@@ -1,0 +1,60 @@
+import csv
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic_core import to_json
+
+from ..settings import Machine, ModelSettings
+from ..tables import table
+from ..terminal import plain
+from .flags import MethodCommand, flags_for, given, output
+
+
+@click.command(cls=MethodCommand, params=flags_for(ModelSettings))
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--method", help="For a new model. The default is the best on frozen features.")
+def teach(model: Path, folder: Path, method: str | None, **flags: Any) -> None:
+    """Add FOLDER's classes, one sub-folder each, to MODEL. The first call makes MODEL."""
+    from .. import teaching
+
+    teaching.teach(model, folder, method, **given(flags))
+
+
+@click.command(params=flags_for(Machine))
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("images", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--top", type=click.IntRange(1), default=1, show_default=True, help="Classes for each image.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list of {path, label, score}.")
+def predict(
+    model: Path, images: tuple[Path, ...], top: int, as_csv: bool, as_json: bool, **flags: Any
+) -> None:
+    """Name the class of each image. IMAGES are files or folders."""
+    from .. import teaching
+
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    with redirect_stdout(sys.stderr):
+        found = teaching.predict(model, *images, top=top, **given(flags))
+    if as_json:
+        # A file name may hold bytes that are not text.
+        rows = [
+            row._asdict() | {"path": row.path.encode(errors="backslashreplace").decode()} for row in found
+        ]
+        click.echo(to_json(rows, indent=1, inf_nan_mode="null"))
+    elif as_csv:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(teaching.Prediction._fields)
+        writer.writerows((_inert(path), _inert(label), score) for path, label, score in found)
+    else:
+        rows_shown = [(path, label, f"{score:.4g}") for path, label, score in found]
+        output().print(table(["Path", "Label", "Score"], rows_shown))
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + plain(text)
