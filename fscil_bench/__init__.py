@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from .features.picture import Picture as Picture
     from .heads import CosineHead as CosineHead
     from .heads import class_means as class_means
+    from .heads import whitening as whitening
     from .hookspecs import hookimpl as hookimpl
     from .method import Adaptation as Adaptation
     from .method import Method as Method
     from .method import Uses as Uses
+    from .onednn import linear as linear
     from .options import Options as Options
     from .result import Result as Result
     from .runner import run as run
@@ -53,11 +55,13 @@ _HOMES = {
     "class_means": "heads",
     "crop_and_flip": "augment",
     "hookimpl": "hookspecs",
+    "linear": "onednn",
     "predict": "teaching",
     "run": "runner",
     "teach": "teaching",
     "train": "training",
     "unknown": "errors",
+    "whitening": "heads",
 }
 __all__ = list(_HOMES)
 

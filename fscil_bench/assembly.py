@@ -9,17 +9,18 @@ import torch
 
 from .errors import UserError, unknown
 from .features.backbone import Backbone
+from .features.store import Encoder, Store
 from .features.views import Framing
 from .files import cache_folder, digest_of
 from .machine import choose_device
 from .method import Adaptation, Method
 from .model import Model
-from .options import flag
+from .options import ADAPT_PREFIX, flag
 from .registry import Registry
+from .result import AdaptSettings, Recipe
 from .settings import ModelSettings, RunSettings
 from .terminal import say
 
-ADAPT_PREFIX = "adapt_"
 RESERVED = {*RunSettings.names(), "method", "dataset", "json", "help", "options"}
 S = TypeVar("S", bound=ModelSettings)
 MethodLike = str | Method | type[Method]
@@ -52,24 +53,37 @@ class Assembly(Generic[S]):
 
             self.backbone_name = full_name(self.backbone_name, self.registry.entries["backbone"])
 
-    def model(self, framing: Framing) -> Model:
-        backbone, seed = self._backbone(), self.settings.seed
+    def model(self, framing: Framing, backbone: Backbone | None = None) -> Model:
+        backbone = backbone or self.backbone()
         if backbone.from_scratch and not (self.method.uses.trains_backbone or self.adaptation):
             raise UserError(
                 f"The backbone '{backbone.name}' has random weights and '{self.method.name}' does not "
                 "train it. Choose a pretrained --backbone."
             )
-        cache = cache_folder(self.settings.cache_dir)
-        return Model(self.method, backbone.to(self.device), self.adaptation, framing, seed, cache)
+        encoder = Encoder(backbone.to(self.device), framing, Store(cache_folder(self.settings.cache_dir)))
+        recipe = self.recipe(None if backbone.from_scratch else encoder.weights)
+        return Model(recipe, self.method, self.adaptation, encoder)
 
-    def flags(self) -> dict[str, Any]:
-        """Every flag that shapes the model, with defaults filled in and names in full."""
-        adapting = self.adaptation.options.model_dump(mode="json") if self.adaptation else {}
-        flags = {"backbone": self.backbone_name, "seed": self.settings.seed, "adapt": self.settings.adapt}
-        flags |= {ADAPT_PREFIX + name: value for name, value in adapting.items()}
-        return flags | self.method.options.model_dump(mode="json")
+    def recipe(self, backbone_weights: str | None) -> Recipe:
+        def described(part: Method | Adaptation) -> dict[str, Any]:
+            return {
+                "name": part.name,
+                "version": str(part.version),
+                "options": part.options.model_dump(mode="json"),
+            }
 
-    def _backbone(self) -> Backbone:
+        method = described(self.method)
+        return Recipe(
+            method=method["name"],
+            method_version=method["version"],
+            options=method["options"],
+            backbone=self.backbone_name,
+            backbone_weights=backbone_weights,
+            adapt=None if self.adaptation is None else AdaptSettings(**described(self.adaptation)),
+            seed=self.settings.seed,
+        )
+
+    def backbone(self) -> Backbone:
         torch.manual_seed(self.settings.seed)  # For a backbone from scratch.
         if self.backbone_name in self.registry.entries["backbone"]:
             backbone = self.registry.find("backbone", self.backbone_name)()

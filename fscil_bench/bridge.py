@@ -66,14 +66,14 @@ class AvalancheMethod(Method):
         counts = [*self.state.get("class_counts", []), len(session.classes)]
         if strategy.optimizer is not None:
             strategy.optimizer.state.clear()  # A loaded model has none either.
-        strategy.train(_experience(features.cpu(), session.labels.cpu(), counts))
+        strategy.train(_experience(features.cpu(), session.labels.cpu(), counts, self.options.max_classes))
         self.state |= {"class_counts": counts, "snapshot": self.snapshot(strategy)}
 
     def predict(self, images: Images) -> Tensor:
         return self.scores(self.strategy, images.features())[:, : sum(self.state["class_counts"])]
 
 
-def _experience(features: Tensor, labels: Tensor, class_counts: list[int]) -> Any:
+def _experience(features: Tensor, labels: Tensor, class_counts: list[int], capacity: int) -> Any:
     """One session as an experience, in a stream of its own that has no future."""
     benchmarks = import_avalanche().benchmarks
     utils, seen = benchmarks.utils, list(range(sum(class_counts)))
@@ -88,5 +88,7 @@ def _experience(features: Tensor, labels: Tensor, class_counts: list[int]) -> An
     experience.current_experience = len(class_counts) - 1
     experience.classes_seen_so_far, experience.previous_classes = seen, seen[: -class_counts[-1]]
     experience.task_label, experience.task_labels = 0, [0]
-    experience.benchmark = SimpleNamespace(n_classes_per_exp=class_counts, classes_order=seen)
+    # iCaRL sizes its class means by the stream's total, so the unused outputs pose as a last session.
+    sizes = [*class_counts, capacity - len(seen)]
+    experience.benchmark = SimpleNamespace(n_classes_per_exp=sizes, classes_order=seen)
     return experience

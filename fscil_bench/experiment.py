@@ -12,8 +12,9 @@ from .datasets.dataset import Dataset, Split
 from .errors import UserError
 from .files import PathLike, data_folder
 from .method import Uses
-from .model import Pool
+from .model import NOTHING, Model, Pool
 from .registry import Registry
+from .result import Setting
 from .settings import ProtocolSettings
 
 
@@ -52,6 +53,19 @@ class Experiment:
         for step in streams.walk(self.plans, self.data.train.labels, self.data.test.labels):
             names = [self.data.class_names[label] for label in step.classes]
             yield names, self.data.train[step.train], self.data.test[step.test]
+
+    def prepare(self, model: Model) -> None:
+        sessions = [self.data.train[plan.train] for plan in self.plans]
+        model.prepare(sessions, self.pool.images if self.pool else NOTHING, self.data.test)
+
+    def setting(self, model: Model) -> Setting:
+        return Setting(
+            **dict(model.recipe),
+            dataset=self.name,
+            data_fingerprint=self.fingerprint,
+            protocol=self.protocol,
+            shot_seed=self.shot_seed,
+        )
 
     def _pool(self, most: int) -> Pool:
         future = range(self.plans[0].classes.stop, len(self.data.class_names))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                if path.exists():  # A private file stays private.
+                    shutil.copymode(path, partial)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

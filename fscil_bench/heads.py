@@ -1,4 +1,4 @@
-"""Class means and cosine scores, which nearly every FSCIL method ends in."""
+"""Class statistics and cosine scores, which nearly every FSCIL method ends in."""
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,19 @@ def class_means(features: Tensor, labels: Tensor) -> Tensor:
     """[classes present, ...], in label order."""
     order, counts = labels.argsort(stable=True), labels.unique(return_counts=True)[1]
     return torch.stack([features[rows].mean(0) for rows in order.split(counts.tolist())])
+
+
+def whitening(features: Tensor, labels: Tensor, shrinkage: float = 0.1) -> Tensor:
+    """The symmetric W for which `features @ W` varies alike in all directions within a class.
+
+    The covariance gains `shrinkage` times its mean variance, and more where images are few for its width.
+    """
+    classes, compact = labels.unique(return_inverse=True)
+    residuals = features - class_means(features, labels)[compact]
+    variances, axes = torch.linalg.eigh((residuals.T @ residuals).double())
+    relative = variances.clamp(min=0) / variances.mean().clamp(min=1e-12)
+    shrinkage += 2 * features.shape[1] / max(1, len(features) - len(classes))
+    return (axes * ((1 + shrinkage) / (relative + shrinkage)).sqrt() @ axes.T).to(features.dtype)
 
 
 class CosineHead(nn.Module):

@@ -19,13 +19,12 @@ from .errors import UserError
 from .features.backbone import Backbone
 from .features.images import Images, Loan
 from .features.picture import Picture
-from .features.store import Encoder, Store, check_pictures
-from .features.views import Framing
+from .features.store import Encoder, check_pictures
 from .files import digest_of, write_atomically
 from .method import Adaptation, Method
 from .metrics import score_clusters
 from .protocol import rows_by_class
-from .result import AdaptSettings, Recipe
+from .result import Recipe
 from .session import Replay, Session, Unlabeled
 from .terminal import say
 
@@ -43,33 +42,18 @@ class Pool:
 
 class Model:
     def __init__(
-        self,
-        method: Method,
-        backbone: Backbone,
-        adaptation: Adaptation | None,
-        framing: Framing,
-        seed: int,
-        cache: Path,
+        self, recipe: Recipe, method: Method, adaptation: Adaptation | None, encoder: Encoder
     ) -> None:
-        self.method, self.adaptation, self.seed, self.cache = method, adaptation, seed, cache
-        self.store = Store(cache)
-        self.encoder = Encoder(backbone, framing, self.store)
+        self.recipe, self.method, self.adaptation, self.encoder = recipe, method, adaptation, encoder
+        self.seed, self.store, backbone = recipe.seed, encoder.store, encoder.backbone
         self.device = method.device = backbone.mean.device
-        self.recipe = Recipe(
-            method=method.name,
-            method_version=str(method.version),
-            options=method.options.model_dump(mode="json"),
-            backbone=backbone.name,
-            backbone_weights=None if backbone.from_scratch else self.encoder.weights,
-            adapt=None if adaptation is None else _settings_of(adaptation),
-            seed=seed,
-        )
         self.class_names: list[str] = []
         self.sessions = 0
         self.replay = NOTHING
         # Those of the backbone's weights that cannot be had again from its name.
         self.own_weights: dict[str, Tensor] = dict(backbone.state_dict()) if backbone.from_scratch else {}
-        self._history = self.recipe.model_dump()
+        # A digest of all that has shaped the model, so that only the same history finds a checkpoint.
+        self.history = digest_of([recipe.model_dump(), encoder.framing])
         self._checkpoints: list[Path] = []
 
     def prepare(self, sessions: Sequence[Split], unlabeled: Split = NOTHING, test: Split = NOTHING) -> None:
@@ -88,9 +72,9 @@ class Model:
         """One session. Returns what the method reported."""
         train, uses = _in_order(train), self.method.uses
         classes = range(len(self.class_names), len(self.class_names) + len(class_names))
-        self._history |= {str(self.sessions): [_content_of(train), pool and _content_of(pool.images)]}
+        self.history = digest_of([self.history, _content_of(train), pool and _content_of(pool.images)])
         with self._lending(f"Method '{self.method.name}'", self.sessions) as loan:
-            session = self._session(classes, train, loan, uses.trains_backbone, digest_of(self._history))
+            session = self._session(classes, train, loan, uses.trains_backbone, self.history)
             if pool is not None:
                 hidden = self._tensor(pool.images.labels - pool.classes.start) if uses.true_labels else None
                 images = Images(pool.images.pictures, self.encoder, loan)
@@ -131,7 +115,7 @@ class Model:
         assert self.adaptation is not None
         settings = self.recipe.model_dump(include={"backbone", "adapt", "seed"})
         key = digest_of([settings, self.encoder.weights, self.encoder.framing, _content_of(base)])
-        path, backbone = self.cache / "adapters" / f"{key}.safetensors", self.encoder.backbone
+        path, backbone = self.store.cache / "adapters" / f"{key}.safetensors", self.encoder.backbone
         with self._lending(f"Adaptation '{self.adaptation.name}'", 0) as loan:
             session = self._session(range(base.labels.max() + 1), base, loan, True, key)
             trained = session.backbone()
@@ -147,7 +131,7 @@ class Model:
         self.use_weights(weights)
 
     def _session(self, classes: range, train: Split, loan: Loan, trains: bool, key: str) -> Session:
-        self._checkpoints.append(self.cache / "checkpoints" / key)
+        self._checkpoints.append(self.store.cache / "checkpoints" / key)
         seed = _seed_everything(self.seed, self.sessions, 0)
         return Session(
             index=self.sessions,
@@ -182,11 +166,6 @@ class Model:
             raise
         finally:
             loan.ended = True
-
-
-def _settings_of(adaptation: Adaptation) -> AdaptSettings:
-    options = adaptation.options.model_dump(mode="json")
-    return AdaptSettings(name=adaptation.name, version=str(adaptation.version), options=options)
 
 
 def _in_order(split: Split) -> Split:

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from . import state
-from .assembly import ADAPT_PREFIX, Assembly, MethodLike
+from .assembly import Assembly, MethodLike
 from .datasets.dataset import Split
 from .errors import UserError
 from .features.backbone import digest_of_tensors
 from .features.picture import Picture
 from .features.views import Framing
-from .files import write_atomically
+from .files import digest_of, write_atomically
 from .model import Model
 from .result import Recipe
 from .settings import Machine, ModelSettings
@@ -75,24 +75,13 @@ def read_header(path: Path) -> Header:
         raise UserError(f"{path} is damaged or is not an fscil-bench model. Give another file.") from error
 
 
-def flags_of(recipe: Recipe) -> dict[str, Any]:
-    adapt = recipe.adapt
-    flags = {
-        **recipe.options,
-        "backbone": recipe.backbone,
-        "seed": recipe.seed,
-        "adapt": adapt and adapt.name,
-    }
-    return flags | {ADAPT_PREFIX + name: value for name, value in (adapt.options if adapt else {}).items()}
-
-
 def load(path: Path, machine: Machine, method: MethodLike | None = None) -> Model:
     """`method` stands in for one that no plugin registers."""
     header = read_header(path)
     tensors = safetensors.torch.load(path.read_bytes())
     if digest_of_tensors(tensors) != header.checksum:
         raise UserError(f"{path} is damaged: its checksum fails. Restore it from a copy.")
-    flags = flags_of(header.recipe) | machine.model_dump(include=set(Machine.model_fields))
+    flags = header.recipe.flags() | machine.model_dump(include=set(Machine.model_fields))
     model = Assembly(method or header.recipe.method, ModelSettings, flags).model(header.framing)
     if model.recipe.backbone_weights != header.recipe.backbone_weights:
         raise UserError(
@@ -112,4 +101,5 @@ def load(path: Path, machine: Machine, method: MethodLike | None = None) -> Mode
     kept = (tensors[f"replay.{index}"].numpy() for index in range(len(header.replay_labels)))
     model.replay = Split((Picture(a.tobytes() if a.ndim == 1 else a) for a in kept), header.replay_labels)
     model.class_names, model.sessions = header.class_names, header.sessions
+    model.history = digest_of([model.history, header.checksum])
     return model

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from .errors import UserError, unknown
 
+ADAPT_PREFIX = "adapt_"  # Of an adaptation's options.
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -29,6 +30,10 @@ class Registry:
     def __init__(self, plugin_file: Path | None = None) -> None:
         self.entries: dict[Kind, dict[str, list[Entry]]] = {k: defaultdict(list) for k in get_args(Kind)}
         self.failures: dict[str, str] = {}
+        with redirect_stdout(sys.stderr):  # A plugin may print as it loads.
+            self._load(plugin_file)
+
+    def _load(self, plugin_file: Path | None) -> None:
         self._add("fscil_bench", builtin)
         for point in entry_points(group=hookspecs.PROJECT):
             try:

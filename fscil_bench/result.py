@@ -2,12 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from .errors import UserError
 from .files import PathLike, digest_of, write_atomically
+from .options import ADAPT_PREFIX
 from .protocol import Protocol
 
 SCHEMA_VERSION = 1
@@ -62,6 +63,12 @@ class Recipe(BaseModel):
     adapt: AdaptSettings | None
     seed: int
 
+    def flags(self) -> dict[str, Any]:
+        """Those that give this recipe again, with its method."""
+        adapting = self.adapt.options if self.adapt else {}
+        flags = {"backbone": self.backbone, "seed": self.seed, "adapt": self.adapt and self.adapt.name}
+        return flags | self.options | {ADAPT_PREFIX + name: value for name, value in adapting.items()}
+
 
 class Setting(Recipe):
     """What determines a result."""
@@ -87,6 +94,13 @@ class Result(Setting):
     cost: Cost
     environment: dict[str, str | int]
 
+    @model_validator(mode="after")
+    def _has_all_its_sessions(self) -> Self:
+        counts = [len(session.tested) for session in self.sessions]
+        if len(counts) < 2 or counts != list(range(1, len(counts) + 1)):
+            raise ValueError("sessions are missing")
+        return self
+
     def outcome(self) -> dict[str, Any]:
         """All that a repeat of the run must reproduce."""
         return self.model_dump(exclude={"cost", "environment"})
@@ -104,7 +118,9 @@ class Result(Setting):
         try:
             result = cls.model_validate_json(Path(path).read_bytes())
         except ValidationError as error:
-            raise UserError(f"{path} is not a result file: {error.errors()[0]['msg']}.") from error
+            raise UserError(
+                f"{path} is not a result file: {error.errors()[0]['msg'].removeprefix('Value error, ')}."
+            ) from error
         if result.schema_version > SCHEMA_VERSION:
             raise UserError(f"{path} was written by a newer fscil-bench. Upgrade to open it.")
         return result

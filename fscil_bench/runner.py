@@ -18,7 +18,7 @@ from .experiment import Experiment, load_dataset
 from .files import PathLike, require_writable, results_folder
 from .machine import environment, peak_memory_mb
 from .metrics import session_result, summarise
-from .model import NOTHING, Model
+from .model import Model
 from .result import Cost, Result, SessionResult
 from .settings import RunSettings
 from .tables import growing_table
@@ -49,16 +49,13 @@ def run(method: MethodLike, dataset: PathLike, **flags: Any) -> Result:
 
 
 def _run_sessions(model: Model, experiment: Experiment, clock: "_Clock") -> list[SessionResult]:
-    data, pool = experiment.data, experiment.pool
     with clock.timing("learning", model):
-        model.prepare(
-            [data.train[p.train] for p in experiment.plans], pool.images if pool else NOTHING, data.test
-        )
+        experiment.prepare(model)
     sessions: list[SessionResult] = []
     with growing_table(sessions):
         for class_names, train, test in experiment.sessions():
             with clock.timing("learning", model):
-                report = model.learn(class_names, train, None if sessions else pool)
+                report = model.learn(class_names, train, None if sessions else experiment.pool)
             with clock.timing("predicting", model):
                 correct, tested = _count(model, test, [session.classes for session in sessions])
             session = session_result(len(model.class_names), len(train), correct, tested)
@@ -86,12 +83,8 @@ def _result(model: Model, experiment: Experiment, sessions: list[SessionResult],
         "overlaps pretraining": experiment.data.from_imagenet and saw_imagenet,
     }
     return Result(
-        **dict(model.recipe),
-        dataset=experiment.name,
-        data_fingerprint=experiment.fingerprint,
+        **dict(experiment.setting(model)),
         data_copy=experiment.data.copy,
-        protocol=experiment.protocol,
-        shot_seed=experiment.shot_seed,
         uses=asdict(method.uses),
         marks=[mark for mark, applies in marks.items() if applies],
         sessions=sessions,

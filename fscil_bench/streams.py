@@ -1,6 +1,6 @@
 """The protocol as Avalanche streams. They carry row numbers, so nothing is decoded."""
 
-import tempfile
+import json
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
+from .files import write_atomically
 from .protocol import SessionPlan
 
 
@@ -35,9 +35,12 @@ class _Rows:
 
 @cache
 def import_avalanche() -> ModuleType:
-    """Late, as it takes seconds; under a lock, as its first import writes a file non-atomically."""
-    lock = Path(tempfile.gettempdir(), f"fscil-bench-{Path.home().name}.lock")
-    with FileLock(lock), warnings.catch_warnings():
+    """Late, because it takes seconds."""
+    # Its first import writes this file in a way that a kill or a second process can leave broken.
+    config = Path("~/.avalanche/config.json").expanduser()
+    if not config.exists():
+        write_atomically(config, json.dumps({"dataset_location": str(config.parent / "data")}).encode())
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import avalanche
     return avalanche

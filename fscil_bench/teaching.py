@@ -107,13 +107,13 @@ def _reopened(
     if repeats := [f"'{name}'" for name in classes if name.casefold() in known]:
         raise UserError(f"{path} already has the class {listed(repeats)}. Teach only new classes.")
     # The flags of the first call may be repeated, but not changed.
-    stored = model_file.flags_of(header.recipe)
+    stored = header.recipe.flags()
     named = getattr(method, "name", method) or header.recipe.method
     if named != header.recipe.method:
         raise UserError(
             f"{path} was made with --method {header.recipe.method}. Drop --method, or start a new model."
         )
-    asked = Assembly(method or named, ModelSettings, stored | flags, quiet=True).flags()
+    asked = Assembly(method or named, ModelSettings, stored | flags, quiet=True).recipe(None).flags()
     if changed := [name for name in asked if name in stored and asked[name] != stored[name]]:
         name = changed[0]
         raise UserError(

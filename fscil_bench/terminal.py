@@ -22,6 +22,11 @@ def plain(text: object) -> str:
     return str(text).translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
+def inert(text: str) -> str:
+    """Text for a CSV cell. A spreadsheet would run one that starts like a formula."""
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + plain(text)
+
+
 def say(message: str) -> None:
     console.print(plain(message), soft_wrap=True)
 

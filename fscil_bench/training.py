@@ -105,7 +105,8 @@ def _load(inputs: Inputs, batches: Sequence[Tensor], device: torch.device) -> It
         pin_memory=workers > 0,
         multiprocessing_context="fork" if workers else None,
     )
-    return (pixels.to(device, non_blocking=True) / 255 for pixels in loader)
+    layout = torch.channels_last  # Convolutions follow it, and are faster in it under mixed precision.
+    return (pixels.to(device, non_blocking=True, memory_format=layout) / 255 for pixels in loader)
 
 
 def _save(path: Path, parts: dict[str, Any], epochs: int, loss: float) -> None:

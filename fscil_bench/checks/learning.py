@@ -28,4 +28,3 @@ def one_shot(rig: Rig) -> None:
 
 def one_way(rig: Rig) -> None:
     rig.scores(rig.taught(way=1))
-    rig.scores(rig.taught(way=1, shot=1))

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from rich.console import Console
 
-from ..options import Options, flag
+from ..options import ADAPT_PREFIX, Options, flag
 
 METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH"}
 
@@ -47,7 +47,7 @@ class MethodCommand(click.Command):
         chosen = self.chosen(args)
         ctx.meta[__name__] = []
         if chosen["method"] or chosen["adapt"]:
-            from ..assembly import ADAPT_PREFIX, method_class, report_failures
+            from ..assembly import method_class, report_failures
             from ..errors import UserError
             from ..registry import Registry
 

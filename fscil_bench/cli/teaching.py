@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from ..settings import Machine, ModelSettings
 from ..tables import table
-from ..terminal import plain
+from ..terminal import inert
 from .flags import MethodCommand, flags_for, given, output
 
 
@@ -49,12 +49,7 @@ def predict(
     elif as_csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(teaching.Prediction._fields)
-        writer.writerows((_inert(path), _inert(label), score) for path, label, score in found)
+        writer.writerows((inert(path), inert(label), score) for path, label, score in found)
     else:
         rows_shown = [(path, label, f"{score:.4g}") for path, label, score in found]
         output().print(table(["Path", "Label", "Score"], rows_shown))
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + plain(text)

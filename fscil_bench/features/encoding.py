@@ -1,16 +1,14 @@
 """Pictures through a frozen backbone: fast, and the same bits whatever else is in the batch."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
+from ..onednn import FastLinearLayers
 from .backbone import Backbone
 from .picture import Picture
 from .views import Framing, render
@@ -52,31 +50,8 @@ def encode(backbone: Backbone, pixels: Tensor, all_tokens: bool) -> dict[str, Te
         torch.no_grad(),
         torch.autocast(padded.device.type, enabled=False),
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        _OneDnnLinear() if _prefers_onednn(padded) else nullcontext(),
+        FastLinearLayers(),
     ):
         pooled, tokens = backbone.outputs(padded / 255)
     features = {"all": tokens} if all_tokens else {"cls": pooled, "mean": tokens.mean(1)}
     return {name: value[: len(pixels)].to("cpu", copy=True) for name, value in features.items()}
-
-
-def _prefers_onednn(tensor: Tensor) -> bool:
-    return (
-        tensor.is_cpu
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
-
-
-class _OneDnnLinear(TorchFunctionMode):
-    """Float32 linear layers by oneDNN: torch's default, MKL, leaves AVX-512 unused on AMD."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if func is torch.nn.functional.linear and len(args) == 3:
-            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return func(*args, **(kwargs or {}))

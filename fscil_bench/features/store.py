@@ -29,7 +29,7 @@ class Store:
     """The store's folder, and the cost of what this process has added to it."""
 
     def __init__(self, cache: Path) -> None:
-        self.folder = cache / "features"
+        self.cache, self.folder = cache, cache / "features"
         self.encoded_images = 0
         self.encoding_seconds = 0.0
         self._shelves: dict[str, Shelf] = {}

@@ -5,15 +5,28 @@ from fscil_bench import Adaptation, Method, hookimpl
 from .adapter import Adapter
 from .fecam import CalibratedFecam, Fecam
 from .icarl import Icarl
+from .joint import Joint
 from .ncm import NearestClassMean
 from .ranpac import CalibratedRanpac, Ranpac
 from .slda import Slda
 from .teen import Teen
+from .whitened_ncm import WhitenedNcm
 
 
 @hookimpl
 def register_methods() -> list[type[Method]]:
-    return [NearestClassMean, Teen, Fecam, CalibratedFecam, Ranpac, CalibratedRanpac, Icarl, Slda]
+    return [
+        NearestClassMean,
+        WhitenedNcm,
+        Teen,
+        Fecam,
+        CalibratedFecam,
+        Ranpac,
+        CalibratedRanpac,
+        Icarl,
+        Slda,
+        Joint,
+    ]
 
 
 @hookimpl

@@ -27,6 +27,7 @@ SCALE = 0.1
 class AdapterOptions(Options):
     width: int = Field(64, ge=1, description="Of the adapter's bottleneck.")
     epochs: int = Field(FULL_EPOCHS, ge=1)
+    epoch_size: int | None = Field(None, ge=1, description="Images drawn in an epoch, if not all.")
     lr: float = Field(0.01, gt=0)
     batch_size: int = Field(48, ge=1)
     bfloat16: bool = Field(False, description="Train in mixed precision on a CPU too.")
@@ -54,7 +55,7 @@ class Adapter(Adaptation):
 
     @property
     def short_schedule(self) -> bool:
-        return self.options.epochs < FULL_EPOCHS
+        return self.options.epochs < FULL_EPOCHS or self.options.epoch_size is not None
 
     def attach(self, backbone: Backbone) -> None:
         network: Any = backbone.network
@@ -76,5 +77,5 @@ class Adapter(Adaptation):
             return cross_entropy(head(backbone(pixels)), session.labels[rows])
 
         inputs = Augmented(session.images, crop_and_flip(backbone.size))
-        schedule = Schedule(options.epochs, options.lr, options.batch_size, bfloat16=options.bfloat16)
+        schedule = Schedule(**options.model_dump(exclude={"width"}))
         train(session, "adapter", nn.ModuleList([backbone, head]), inputs, loss, schedule)

@@ -57,7 +57,5 @@ class Icarl(AvalancheMethod):
         strategy.model.eval_classifier.replace_class_means_dict(dict(enumerate(means)))
         super().resume(strategy, snapshot["model"])
         vars(memory).update(snapshot["memory"], order=[order.cpu() for order in snapshot["memory"]["order"]])
-        distillation.old_model, distillation.old_classes = (
-            copy.deepcopy(strategy.model),
-            list(range(len(means))),
-        )
+        distillation.old_model = copy.deepcopy(strategy.model)
+        distillation.old_classes = list(memory.observed_classes)

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from fscil_bench import whitening
+
 from .graph import edge_weights
+from .layers import Linear
 
 
 def segment_width(size: int, segments: int) -> int:
@@ -30,10 +33,27 @@ class Interactor(nn.Module):
         super().__init__()
         part = width // segments if width % segments == 0 else segment_width(width, segments)
         self.segments = segments
-        self.adjust = nn.Linear(width, segments * part, bias=False)
+        self.adjust = Linear(width, segments * part, bias=False)
         self.hidden = SegmentLinear(segments, part, node_width)
         self.output = SegmentLinear(segments, node_width, node_width)
         self.gnn = gnn
+
+    @torch.no_grad()
+    def start_orthogonal(self) -> None:
+        """At the same scale as PyTorch's default, whose random matrices all but erase some directions."""
+        nn.init.orthogonal_(self.adjust.weight, 3**-0.5)
+        for layer in (self.hidden, self.output):
+            layer.bias.zero_()
+            for weight in layer.weight:
+                size = weight.norm()
+                weight.mul_(size / nn.init.orthogonal_(weight).norm())
+
+    @torch.no_grad()
+    def start_whitened(self, features: Tensor, labels: Tensor) -> None:
+        """Fold the base classes' whitening into the linear map, keeping the features' total spread."""
+        matrix, centred = whitening(features, labels, shrinkage=0.5), features - features.mean(0)
+        matrix *= (centred.norm() / (centred @ matrix).norm()).nan_to_num(1)
+        self.adjust.weight.copy_(self.adjust.weight @ matrix)
 
     def local_features(self, features: Tensor) -> Tensor:
         """The GNN's input nodes, from [images, width] or [images, tokens, width]."""

@@ -1,9 +1,9 @@
 """The terms of Eq. 26."""
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
-from .graph import edge_weights, off_diagonal
+from .graph import cosines, edge_weights, off_diagonal
 
 
 def prototype_loss(dissimilarities: Tensor, targets: Tensor) -> Tensor:
@@ -13,8 +13,7 @@ def prototype_loss(dissimilarities: Tensor, targets: Tensor) -> Tensor:
 
 def decoupling_loss(prototypes: Tensor, targets: Tensor) -> Tensor:
     """L_D, Eq. 23: the summed cosines between different nodes of each image's prototype."""
-    unit = normalize(prototypes, dim=-1)
-    return (unit @ unit.mT * off_diagonal(unit)).sum((1, 2))[targets].mean()
+    return (cosines(prototypes) * off_diagonal(prototypes)).sum((1, 2))[targets].mean()
 
 
 def view_gap(plain: Tensor, augmented: Tensor) -> Tensor:

@@ -2,25 +2,17 @@
 
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
+from math import ceil
 from typing import Any, ClassVar, Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from fscil_bench import Images, Method, Options, Session, Uses
+from fscil_bench import Images, Method, Session, Uses, class_means
 
-
-class MemoryOptions(Options):
-    feature_size: int = Field(1024, ge=4, le=16384, description="Size of the interactive feature.")
-    tokens: Literal["cls", "mean", "all"] = Field("cls", description="'all' is the paper's literal form.")
-    replay: int = Field(1, ge=0, description="Replayed images a class.")
-    prototype_iterations: int = Field(200, ge=0, description="I: steps that new prototypes train for.")
-    epochs: int = Field(100, ge=0, description="Of the base session.")
-    later_epochs: int = Field(100, ge=0, description="Of each later session.")
-    lr: float = Field(1e-4, gt=0, description="Adam's rate in the base session.")
-    later_lr: float = Field(1e-4, gt=0, description="Adam's rate in later sessions.")
-    batch_size: int = Field(128, ge=2)
+from .interactor import Interactor
+from .options import MemoryOptions
 
 
 class Features:
@@ -33,15 +25,20 @@ class Features:
     def __call__(self, rows: Tensor, view: int = 0) -> Tensor:
         return self.images[rows].features("all", view) if self.held is None else self.held[view][rows]
 
+    def first(self, count: int) -> Iterator[Tensor]:
+        """The first `count` plain images, a batch at a time."""
+        return map(self, torch.arange(count).split(128))
+
 
 class ExplicitMemory(Method):
     """State: the interactor, and the frozen prototypes [classes, nodes, width]."""
 
     options: MemoryOptions
+    init_scale = 1
     quick_options: ClassVar[dict[str, Any]] = {"epochs": 3, "later_epochs": 3, "feature_size": 128}
 
     @abstractmethod
-    def new_interactor(self, width: int) -> nn.Module: ...
+    def new_interactor(self, width: int) -> Interactor: ...
 
     @abstractmethod
     def dissimilarity(self, outputs: Tensor, prototypes: Tensor) -> Tensor: ...
@@ -56,45 +53,58 @@ class ExplicitMemory(Method):
         self.uses = Uses(replay=self.options.replay, tokens=self.options.tokens)
 
     @property
-    def interactor(self) -> nn.Module:
+    def interactor(self) -> Interactor:
         return self.module("interactor", lambda: self.new_interactor(self.state["width"]))
 
     def learn(self, session: Session) -> None:
-        options, later, views = self.options, session.index > 0, self.uses.views
-        labels = torch.cat([session.labels, session.replay.labels])
-        features = Features(session.images + session.replay.images, options.tokens, views)
-        self.state["width"] = features(labels.new_zeros(1)).shape[-1]
-        new = nn.Parameter(self._class_means(features, session))
-        old = self.state.get("prototypes", new.detach()[:0])
-        optimizer = torch.optim.Adam(
-            [*self.interactor.parameters(), new], options.later_lr if later else options.lr
-        )
-        step, history = 0, defaultdict(list)
-        for epoch in session.track(range(options.later_epochs if later else options.epochs), "Epochs"):
-            history.clear()
-            order = torch.randperm(len(labels), generator=session.generator).to(self.device)
-            for rows in order.split(options.batch_size):
-                new.requires_grad_(step < options.prototype_iterations)
-                classes, targets = labels[rows].unique(return_inverse=True)
-                augmented = features(rows, 1 + epoch % views) if views else None
-                loss, terms = self.losses(features(rows), augmented, torch.cat([old, new])[classes], targets)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                step += 1
-                for name, value in terms.items():
-                    history[name].append(value.detach())
-        self.state["prototypes"] = torch.cat([old, new.detach()])
-        session.report(**{name: torch.stack(values).mean() for name, values in history.items()})
+        features = Features(session.images + session.replay.images, self.options.tokens, self.uses.views)
+        with torch.no_grad():
+            if session.index == 0:
+                self._initialise(features, session.labels)
+            outputs = torch.cat([self.interactor(batch) for batch in features.first(len(session.labels))])
+        new = nn.Parameter(class_means(outputs, session.labels))
+        self._train(session, features, new)
+        self.append("prototypes", new.detach())
 
     def predict(self, images: Images) -> Tensor:
-        outputs = self.interactor(images.features(self.options.tokens))
-        return -self.dissimilarity(outputs, self.state["prototypes"])  # Eqs. 1 and 21
+        outputs = [
+            self.interactor(batch) for batch in Features(images, self.options.tokens, 0).first(len(images))
+        ]
+        return -self.dissimilarity(torch.cat(outputs), self.state["prototypes"])  # Eqs. 1 and 21
 
-    @torch.no_grad()
-    def _class_means(self, features: Features, session: Session) -> Tensor:
-        def mean(rows: Tensor) -> Tensor:
-            sums = [self.interactor(features(part)).sum(0) for part in rows.split(self.options.batch_size)]
-            return torch.stack(sums).sum(0) / len(rows)
+    def _initialise(self, features: Features, labels: Tensor) -> None:
+        pooled = torch.cat([b.mean(1) if b.ndim == 3 else b for b in features.first(len(labels))])
+        self.state["width"] = pooled.shape[1]
+        if self.options.init != "default":
+            self.interactor.start_orthogonal()
+        if self.options.init == "whitened":
+            self.interactor.start_whitened(pooled, labels)
+        self.interactor.output.weight.mul_(self.options.init_scale or self.init_scale)
 
-        return torch.stack([mean((session.labels == c).nonzero().flatten()) for c in session.classes])
+    def _train(self, session: Session, features: Features, new: nn.Parameter) -> None:
+        """Train the interactor, and for the first I steps the new prototypes. Report the last epoch."""
+        options, views = self.options, self.uses.views
+        epochs, lr = (
+            (options.later_epochs, options.later_lr) if session.index else (options.epochs, options.lr)
+        )
+        labels = torch.cat([session.labels, session.replay.labels])
+        old = self.state.get("prototypes", new.detach()[:0])
+        optimizer = torch.optim.Adam([*self.interactor.parameters(), new], lr, fused=True)
+        per_epoch = ceil(len(labels) / options.batch_size)
+        history: dict[str, list[Tensor]] = defaultdict(list)
+        for step in session.track(range(epochs * per_epoch)[: options.max_steps or None], "Training"):
+            epoch, place = divmod(step, per_epoch)
+            if place == 0:
+                order = torch.randperm(len(labels), generator=session.generator).to(self.device)
+                batches = order.tensor_split(per_epoch)  # Even ones: a tiny batch has few negatives.
+            rows = batches[place]
+            new.requires_grad_(step < options.prototype_iterations)
+            classes, targets = labels[rows].unique(return_inverse=True)
+            augmented = features(rows, 1 + epoch % views) if views else None
+            loss, terms = self.losses(features(rows), augmented, torch.cat([old, new])[classes], targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            for name, value in terms.items():
+                history[name].append(value.detach())
+        session.report(**{name: torch.stack(values[-per_epoch:]).mean() for name, values in history.items()})

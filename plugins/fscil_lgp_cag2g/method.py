@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from fscil_bench import unknown
@@ -10,15 +9,8 @@ from . import gnns
 from .graph import dissimilarity, edge_weights, off_diagonal
 from .interactor import Interactor, segment_width
 from .losses import decoupling_loss, prototype_loss, view_gap
-from .memory import ExplicitMemory, MemoryOptions
-
-
-class GraphOptions(MemoryOptions):
-    gnn: str = Field("gat", description=f"{', '.join(gnns.GNNS)}, or {gnns.PREFIX}NAME.")
-    segments: int = Field(8, ge=2, le=64, description="S: nodes in an image's graph.")
-    lambda_: float = Field(0.1, ge=0, description="Weight of the decoupling loss.")
-    eta: float = Field(0.1, ge=0, description="Weight of the contrastive loss.")
-    views: int = Field(1, ge=1, description="Stored augmented views of each image.")
+from .memory import ExplicitMemory
+from .options import GraphOptions
 
 
 class LgpCag2g(ExplicitMemory):
@@ -27,11 +19,13 @@ class LgpCag2g(ExplicitMemory):
     name = "lgp-cag2g"
     Options = GraphOptions
     options: GraphOptions
-    interactor: Interactor
 
     def configure(self) -> None:
         super().configure()
         self.uses = replace(self.uses, views=self.options.views if self.options.eta else 0)
+        # Larger outputs sharpen Eq. 22, but Eq. 25's squares then swamp it. A GAT has room: its softmax
+        # over the joint graph's 2S nodes halves those outputs in each layer.
+        self.init_scale = 2 if self.options.gnn in ("gat", "gatv2") else 1
         if self.options.gnn.startswith(gnns.PREFIX):
             self.new_interactor(4)  # Refuse an unusable convolution now.
         elif self.options.gnn not in gnns.GNNS:
@@ -40,7 +34,8 @@ class LgpCag2g(ExplicitMemory):
     def new_interactor(self, width: int) -> Interactor:
         segments = self.options.segments
         node_width = segment_width(self.options.feature_size, segments)
-        return Interactor(width, segments, node_width, gnns.build(self.options.gnn, node_width, segments))
+        gnn = gnns.build(self.options.gnn, node_width, segments, self.options.literal_gnn)
+        return Interactor(width, segments, node_width, gnn)
 
     def dissimilarity(self, outputs: Tensor, prototypes: Tensor) -> Tensor:
         return dissimilarity(outputs, prototypes)
@@ -48,19 +43,19 @@ class LgpCag2g(ExplicitMemory):
     def losses(
         self, plain: Tensor, augmented: Tensor | None, prototypes: Tensor, targets: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        interactor = self.interactor
-        nodes = interactor.local_features(plain)
-        others = off_diagonal(nodes).bool()
+        interactor, count = self.interactor, len(plain)
+        # Both views go through each layer together. Each image is still a graph of its own.
+        nodes = interactor.local_features(plain if augmented is None else torch.cat([plain, augmented]))
+        edges = edge_weights(nodes)
+        scores = dissimilarity(interactor.gnn(nodes, edges), prototypes)
         terms = {
-            "loss_g": prototype_loss(dissimilarity(interactor.interact(nodes), prototypes), targets),
+            "loss_g": prototype_loss(scores[:count], targets),
             "loss_d": decoupling_loss(prototypes, targets),
-            "edge_weight": edge_weights(nodes.detach())[:, others].mean(),
+            "edge_weight": edges.detach()[:count].mean(0)[off_diagonal(nodes).bool()].mean(),
         }
         total = terms["loss_g"] + self.options.lambda_ * terms["loss_d"]
         if augmented is not None:
-            twins = interactor.local_features(augmented)
-            joint = interactor.interact(torch.cat([nodes, twins], 1))
-            alone = prototype_loss(dissimilarity(interactor.interact(twins), prototypes), targets)
-            terms["loss_c"] = alone + view_gap(*joint.chunk(2, 1))
+            joint = interactor.interact(torch.cat(nodes.chunk(2), 1))  # Eq. 24
+            terms["loss_c"] = prototype_loss(scores[count:], targets) + view_gap(*joint.chunk(2, 1))
             total = total + self.options.eta * terms["loss_c"]
         return total, terms

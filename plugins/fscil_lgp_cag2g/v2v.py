@@ -1,10 +1,11 @@
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .gnns import NoGnn
 from .interactor import Interactor
 from .losses import prototype_loss
-from .memory import ExplicitMemory, MemoryOptions
+from .memory import ExplicitMemory
+from .options import MemoryOptions
 
 
 class VectorToVector(ExplicitMemory):
@@ -13,7 +14,7 @@ class VectorToVector(ExplicitMemory):
     name = "v2v"
     Options = MemoryOptions
 
-    def new_interactor(self, width: int) -> nn.Module:
+    def new_interactor(self, width: int) -> Interactor:
         return Interactor(width, 1, self.options.feature_size, NoGnn())
 
     def dissimilarity(self, outputs: Tensor, prototypes: Tensor) -> Tensor:

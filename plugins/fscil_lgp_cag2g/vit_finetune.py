@@ -18,7 +18,7 @@ class FinetuneOptions(Options):
 
 
 class VitFinetune(Method):
-    """A linear head tuned in each session, with LGP-CAG2G's rehearsal and schedule."""
+    """A linear head tuned in each session, with the LGP-CAG2G paper's rehearsal and schedule."""
 
     name = "vit-finetune"
     Options = FinetuneOptions

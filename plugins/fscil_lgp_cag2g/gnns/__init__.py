@@ -17,20 +17,20 @@ class NoGnn(nn.Module):
         return nodes
 
 
-# By name, from the node width and the number of segments.
-GNNS: dict[str, Callable[[int, int], nn.Module]] = {
-    "gat": Gat,
-    "gatv2": GatV2,
-    "graphsage": lambda width, _: GraphSage(width),
-    "gcn": lambda width, _: Gcn(width),
-    "gcnii": lambda width, _: GcnII(width),
-    "pairnorm": lambda width, _: PairNorm(width),
+# By name, from the node width, the number of segments, and whether to follow the paper to the letter.
+GNNS: dict[str, Callable[[int, int, bool], nn.Module]] = {
+    "gat": lambda width, segments, _: Gat(width, segments),
+    "gatv2": lambda width, segments, _: GatV2(width, segments),
+    "graphsage": lambda width, *_: GraphSage(width),
+    "gcn": lambda width, _, literal: Gcn(width, softmax=literal),
+    "gcnii": lambda width, _, literal: GcnII(width, raw_edges=literal),
+    "pairnorm": lambda width, _, literal: PairNorm(width, softmax=literal),
     "ggcn": lambda *_: Ggcn(),
     "none": lambda *_: NoGnn(),
 }
 
 
-def build(name: str, width: int, segments: int) -> nn.Module:
+def build(name: str, width: int, segments: int, literal: bool = False) -> nn.Module:
     if name.startswith(PREFIX):
         return Convolutions(name.removeprefix(PREFIX), width)
-    return GNNS[name](width, segments)
+    return GNNS[name](width, segments, literal)

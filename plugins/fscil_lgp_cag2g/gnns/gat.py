@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, leaky_relu
+from torch.nn.functional import leaky_relu
+
+from ..layers import Linear, elu
 
 HEADS = 4
 SLOPE = 0.2
@@ -14,7 +16,7 @@ class GatLayer(nn.Module):
     def __init__(self, width: int, heads: int, gain: float) -> None:
         super().__init__()
         self.heads = heads
-        self.weight = nn.Linear(width, width, bias=False)
+        self.weight = Linear(width, width, bias=False)
         nn.init.orthogonal_(self.weight.weight, gain)
         self.attention = nn.Parameter(
             torch.zeros(heads, width // heads, 2)
@@ -25,11 +27,11 @@ class GatLayer(nn.Module):
         return nodes.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
     def scores(self, nodes: Tensor, values: Tensor) -> Tensor:
-        own, neighbour = (values @ self.attention).unbind(-1)
+        own, neighbour = (self.attention.mT @ values.mT).unbind(2)
         return leaky_relu(own[..., :, None] + neighbour[..., None, :], SLOPE)  # Eq. 3
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
-        values = self.split(self.weight(nodes))
+        values = self.split(self.weight(nodes)).contiguous()
         alpha = edges[:, None] * self.scores(nodes, values).softmax(-1)  # Eqs. 4 and 17
         return elu((alpha @ values).transpose(1, 2).flatten(2))  # Eqs. 5 and 18
 
@@ -39,13 +41,14 @@ class GatV2Layer(GatLayer):
 
     def __init__(self, width: int, heads: int, gain: float) -> None:
         super().__init__(width, heads, gain)
-        self.own_weight = nn.Linear(width, width, bias=False)
+        self.own_weight = Linear(width, width, bias=False)
         nn.init.orthogonal_(self.own_weight.weight, gain)
         self.attention = nn.Parameter(torch.zeros(heads, width // heads))
 
     def scores(self, nodes: Tensor, values: Tensor) -> Tensor:
-        pairs = self.split(self.own_weight(nodes))[:, :, :, None] + values[:, :, None]
-        return (leaky_relu(pairs, SLOPE) * self.attention[:, None, None]).sum(-1)  # Eq. 16
+        pairs = self.own_weight(nodes)[:, :, None] + values.transpose(1, 2).flatten(2)[:, None]
+        by_head = torch.block_diag(*self.attention)  # [heads, width]
+        return (leaky_relu(pairs, SLOPE, inplace=True) @ by_head.T).permute(0, 3, 1, 2)  # Eq. 16
 
 
 class Gat(nn.Module):

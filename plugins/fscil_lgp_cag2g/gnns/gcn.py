@@ -3,21 +3,23 @@
 import torch
 from torch import Tensor, nn
 
+from ..layers import Linear
+
 
 class Gcn(nn.Module):
     """Starts as the identity on a graph with no edges: ReLU(x) - ReLU(-x) = x, at twice the width."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, softmax: bool) -> None:
         from torch_geometric.nn import DenseGINConv  # Seconds to import.
 
         super().__init__()
         # Without its self loop this layer is A X W. DenseGCNConv would normalise A.
-        self.first = DenseGINConv(nn.Linear(width, 2 * width, bias=False))
-        self.second = DenseGINConv(nn.Linear(2 * width, width, bias=False))
+        self.first = DenseGINConv(Linear(width, 2 * width, bias=False))
+        self.second = DenseGINConv(Linear(2 * width, width, bias=False))
         rotation = nn.init.orthogonal_(torch.empty(width, width))
         self.first.nn.weight.data = torch.cat([rotation, -rotation])
         self.second.nn.weight.data = self.first.nn.weight.data.T.contiguous()
-        self.final: nn.Module = nn.Identity()
+        self.final = nn.Softmax(-1) if softmax else nn.Identity()
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         hidden = self.first(nodes, edges, add_loop=False).relu()

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, normalize
 
-from ..graph import off_diagonal
+from ..graph import cosines, off_diagonal
+from ..layers import elu
 
 LAYERS = 6
 
@@ -18,8 +18,7 @@ class Ggcn(nn.Module):
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         others = off_diagonal(nodes)
         for kappa, (own, positive, negative) in zip(self.kappa, self.mu, strict=True):
-            unit = normalize(nodes, dim=-1)
-            signed = unit @ unit.mT * edges * others
+            signed = cosines(nodes) * edges * others
             mixing = own * (1 - others) + positive * signed.clamp(min=0) + negative * signed.clamp(max=0)
             nodes = elu(kappa * mixing @ nodes)
         return nodes

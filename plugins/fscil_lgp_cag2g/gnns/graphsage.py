@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu
 
 from ..graph import off_diagonal
+from ..layers import Linear, elu
 
 
 class SageLayer(nn.Module):
@@ -12,8 +12,8 @@ class SageLayer(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.pool = nn.Linear(width, width)
-        self.weight = nn.Linear(2 * width, width, bias=False)
+        self.pool = Linear(width, width)
+        self.weight = Linear(2 * width, width, bias=False)
         rotation = nn.init.orthogonal_(torch.empty(width, width))
         self.weight.weight.data = torch.cat([rotation, torch.zeros_like(rotation)], 1)
 
