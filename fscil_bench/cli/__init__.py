@@ -11,7 +11,9 @@ from ..terminal import plain
 from .cache import cache
 from .listing import data, list_
 from .plugins import check, new_plugin
+from .results import leaderboard, rerun
 from .run import run
+from .sweep import sweep
 from .teaching import predict, teach
 
 INTERRUPTED = 130
@@ -37,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, list_, data, cache, new_plugin, check, teach, predict],
+    commands=[run, list_, data, cache, new_plugin, check, teach, predict, sweep, leaderboard, rerun],
     context_settings={"max_content_width": 110},
 )
 @click.version_option(package_name="fscil-bench")

@@ -1,0 +1,1 @@
+"""Tables and plots, each a view of a folder of result files."""

@@ -1,0 +1,55 @@
+"""Reads a suite: flags at the top for every run, a [[grid]] for each set of runs, and [slurm]."""
+
+import tomllib
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+
+MAX_RUNS = 10_000
+Flags = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Suite:
+    runs: list[Flags]
+    slurm: dict[str, Any]
+
+
+def read(path: Path) -> Suite:
+    try:
+        shared = _spelled(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    slurm, grids = shared.pop("slurm", {}), shared.pop("grid", [{}])
+    grids = [grids] if isinstance(grids, dict) else grids
+    if not isinstance(grids, list) or not all(isinstance(table, dict) for table in [slurm, *grids]):
+        raise UserError(f"In {path}, write 'grid' as [[grid]] tables and 'slurm' as a [slurm] table.")
+    axes = [_axes(shared | _spelled(grid), path) for grid in grids]
+    if (count := sum(prod(map(len, grid.values())) for grid in axes)) > MAX_RUNS:
+        raise UserError(f"{path} has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
+    runs = [dict(zip(grid, values, strict=True)) for grid in axes for values in product(*grid.values())]
+    return Suite([_located(run, path.parent) for run in runs], slurm)
+
+
+def _spelled(table: Flags) -> Flags:
+    """A key may be written as its flag is."""
+    return {key.lower().lstrip("-").replace("-", "_"): value for key, value in table.items()}
+
+
+def _axes(grid: Flags, path: Path) -> dict[str, list[Any]]:
+    axes = {key: value if isinstance(value, list) else [value] for key, value in grid.items()}
+    for key in ("method", "dataset", *axes):
+        if not axes.get(key):
+            raise UserError(f"A grid in {path} has no value for '{key}'. Give one, or a list.")
+    return axes
+
+
+def _located(run: Flags, folder: Path) -> Flags:
+    """A suite's own files are found from the suite, wherever the command is run."""
+    paths = {key: folder / Path(str(run[key])).expanduser() for key in ("plugin", "dataset") if key in run}
+    is_name = str(run["dataset"]).replace("-", "").isalnum()
+    return run | {key: str(path) for key, path in paths.items() if key == "plugin" or not is_name}
