@@ -1,0 +1,139 @@
+import json
+import math
+import shutil
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from fscil_bench import linear
+from fscil_lgp_cag2g import gnns
+from fscil_lgp_cag2g.graph import dissimilarity, edge_weights
+from fscil_lgp_cag2g.interactor import Interactor
+from fscil_lgp_cag2g.layers import elu
+from fscil_lgp_cag2g.losses import decoupling_loss, prototype_loss, view_gap
+from fscil_lgp_cag2g.method import LgpCag2g
+from fscil_lgp_cag2g.options import GraphOptions
+
+QUICK = {"epochs": 3, "later_epochs": 3, "feature_size": 64}
+# Graphs of two nodes in the plane. The nodes of A are 5 apart, those of B 1, and those of C coincide.
+A = torch.tensor([[[3.0, 0], [0, 4]]])
+B = torch.tensor([[[3.0, 0], [3, 1]]])
+C = torch.tensor([[[1.0, 0], [1, 0]]])
+EDGE_GAP = math.exp(-1) - math.exp(-5)
+R_AB = math.sqrt(18) + math.sqrt(2) * EDGE_GAP
+
+
+def test_edge_weights_and_dissimilarity_on_paper():
+    assert edge_weights(A).flatten().tolist() == approx([1, math.exp(-5), math.exp(-5), 1])
+    assert dissimilarity(A, torch.cat([A, B]))[0].tolist() == approx([0, R_AB])
+
+
+def test_losses_on_paper():
+    scores = dissimilarity(torch.cat([A, A]), torch.cat([A, B]))
+    assert prototype_loss(scores, torch.tensor([0, 1])).item() == approx(
+        math.log1p(math.exp(-R_AB)) + R_AB / 2
+    )
+    cosines = [0, 3 / math.sqrt(10), 3 / math.sqrt(10), 1]  # Each pair of nodes counts both ways.
+    assert decoupling_loss(torch.cat([A, B, C]), torch.tensor([0, 1, 1, 2])).item() == approx(
+        2 * sum(cosines) / 4
+    )
+    assert view_gap(torch.cat([A, A]), torch.cat([B, A])).item() == approx((18 + 2 * EDGE_GAP**2) / 2)
+
+
+@given(st.integers(0, 999), st.integers(2, 16), st.sampled_from([0.01, 1, 10]))
+def test_edge_weights_follow_their_definition(seed, count, scale):
+    nodes = scale * torch.randn(2, count, 16, generator=torch.Generator().manual_seed(seed)) + 3
+    expected = torch.exp(-(nodes[:, :, None] - nodes[:, None]).norm(dim=-1))
+    torch.testing.assert_close(edge_weights(nodes), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("count", [1, 30])  # torch.cdist changes its algorithm at 25.
+def test_gradients_are_finite_at_zero_distance(count):
+    graphs = C.repeat(count, 1, 1).requires_grad_()
+    dissimilarity(graphs, graphs.detach()).sum().backward()
+    assert graphs.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("gnn", ["gat", "gcn"])
+def test_the_total_loss_is_equation_26_with_the_joint_graph_only_in_the_squares(gnn):
+    torch.manual_seed(0)
+    method = LgpCag2g(GraphOptions(gnn=gnn, feature_size=32, lambda_=0.3, eta=0.7))
+    method.state["width"] = 16
+    plain, augmented, prototypes = torch.randn(5, 16), torch.randn(5, 16), torch.randn(3, 8, 4)
+    net, targets = method.interactor, torch.tensor([0, 1, 2, 0, 1])
+    joint = net.interact(torch.cat([net.local_features(plain), net.local_features(augmented)], 1))
+    l_g, l_g_augmented = (
+        prototype_loss(dissimilarity(net(x), prototypes), targets) for x in (plain, augmented)
+    )
+    l_c = l_g_augmented + view_gap(joint[:, :8], joint[:, 8:])
+    total, _ = method.losses(plain, augmented, prototypes, targets)
+    torch.testing.assert_close(total, l_g + 0.3 * decoupling_loss(prototypes, targets) + 0.7 * l_c)
+
+
+def test_all_tokens_are_averaged_after_the_mlps():
+    net, tokens = Interactor(16, 4, 8, gnns.NoGnn()), torch.randn(3, 5, 16)
+    torch.testing.assert_close(net(tokens), torch.stack([net(token) for token in tokens.unbind(1)]).mean(0))
+
+
+@pytest.mark.parametrize("segments", [2, 4, 6, 8, 12])
+@pytest.mark.parametrize("width", [64, 192, 512, 768])
+def test_any_segments_on_any_width(segments, width):
+    nodes = LgpCag2g(GraphOptions(segments=segments)).new_interactor(width)(torch.randn(2, width))
+    assert nodes.shape == (2, segments, {2: 512, 4: 256, 6: 172, 8: 128, 12: 84}[segments])
+
+
+def test_frozen_prototypes_stay_bit_identical(run):
+    kept, trained = [], []
+
+    class Watched(LgpCag2g):
+        def losses(self, plain, augmented, prototypes, targets):
+            if not kept:
+                trained.append(prototypes.detach().clone())
+            return super().losses(plain, augmented, prototypes, targets)
+
+        def learn(self, session):
+            super().learn(session)
+            kept.append(self.state["prototypes"].clone())
+
+    run(Watched, prototype_iterations=2, **QUICK)
+    assert all(torch.equal(kept[-1][: len(earlier)], earlier) for earlier in kept)
+    assert [torch.equal(step, kept[0]) for step in trained] == [False, False] + [True] * 10
+
+
+def test_a_cold_a_half_filled_and_a_warm_store_give_one_result(run, tmp_path):
+    cold = run("lgp-cag2g", **QUICK)
+    shutil.rmtree(tmp_path / "cache")
+    run("lgp-cag2g", validation=True, **QUICK)
+    half, warm = run("lgp-cag2g", **QUICK), run("lgp-cag2g", **QUICK)
+    assert cold.cost.backbone_images > half.cost.backbone_images > warm.cost.backbone_images == 0
+    assert cold.outcome() == half.outcome() == warm.outcome()
+    for session in json.loads(cold.to_json())["sessions"]:
+        assert set(session["report"]) == {"loss_g", "loss_d", "loss_c", "edge_weight"}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *({"gnn": name} for name in [*gnns.GNNS, "pyg:TransformerConv"]),
+        {"tokens": "mean"},
+        {"tokens": "all", "views": 2},
+        {"eta": 0, "replay": 0, "prototype_iterations": 0},
+    ],
+    ids=str,
+)
+def test_each_variant_learns_digits(run, flags):
+    assert run("lgp-cag2g", **QUICK | {"feature_size": 256} | flags).metrics.last > 50
+
+
+def test_the_fast_layers_equal_torchs():
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in [(3, 5, 16), (8, 16), (8,)])
+    ours, theirs = elu(linear(x, weight, bias)), torch.nn.functional.elu(x @ weight.T + bias)
+    probe = torch.randn_like(ours)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out, [x, weight, bias], probe) for out in (ours, theirs))
+    )
+    assert torch.autograd.gradcheck(edge_weights, torch.rand(2, 4, 3, dtype=torch.double, requires_grad=True))
