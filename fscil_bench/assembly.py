@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Mapping
-from types import CodeType
 from typing import Any, Generic, TypeVar
 
 import torch
 
+from .code_digest import class_digest
 from .errors import UserError, unknown
 from .features.backbone import Backbone
 from .features.store import Encoder, Store
 from .features.views import Framing
-from .files import cache_folder, digest_of
+from .files import cache_folder
 from .machine import choose_device
 from .method import Adaptation, Method
 from .model import Model
@@ -46,7 +46,7 @@ class Assembly(Generic[S]):
         inherited = method.options.model_dump() if isinstance(method, Method) else {}
         self.method = kind(kind.Options.parse(inherited | given))
         if not any(entry.value is kind for entry in self.registry.entries["method"].get(kind.name, [])):
-            self.method.version = f"{kind.version}+{_code_digest(kind)}"  # type: ignore[misc]
+            self.method.version = f"{kind.version}+{class_digest(kind)}"  # type: ignore[misc]
         self.backbone_name = self.settings.backbone or self.method.backbone
         if self.backbone_name not in self.registry.entries["backbone"]:
             from .features.timm_backbone import full_name
@@ -116,17 +116,3 @@ def method_class(method: MethodLike, registry: Registry) -> type[Method]:
 def report_failures(registry: Registry) -> None:
     for plugin, failure in registry.failures.items():
         say(f"The plugin '{plugin}' failed to load and is left out. Mend or uninstall it. {failure}")
-
-
-def _code_digest(kind: type[Method]) -> str:
-    """So that each edit of a notebook's class gets a result file of its own. It has no source file."""
-
-    def essence(code: object) -> object:
-        if isinstance(code, CodeType):
-            return [code.co_code.hex(), code.co_names, [essence(value) for value in code.co_consts]]
-        return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
-
-    members = inspect.getmembers(
-        kind, lambda member: inspect.isfunction(member) or type(member) in (int, float)
-    )
-    return digest_of([essence(getattr(member, "__code__", member)) for _, member in members])[:8]

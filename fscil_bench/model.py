@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from .code_digest import source_digest
 from .datasets.dataset import Split
 from .errors import UserError
 from .features.backbone import Backbone
@@ -52,8 +53,9 @@ class Model:
         self.replay = NOTHING
         # Those of the backbone's weights that cannot be had again from its name.
         self.own_weights: dict[str, Tensor] = dict(backbone.state_dict()) if backbone.from_scratch else {}
+        code = [source_digest(type(part)) for part in (method, adaptation) if part is not None]
         # A digest of all that has shaped the model, so that only the same history finds a checkpoint.
-        self.history = digest_of([recipe.model_dump(), encoder.framing])
+        self.history = digest_of([recipe.model_dump(), encoder.framing, code])
         self._checkpoints: list[Path] = []
 
     def prepare(self, sessions: Sequence[Split], unlabeled: Split = NOTHING, test: Split = NOTHING) -> None:
@@ -117,7 +119,9 @@ class Model:
         key = digest_of([settings, self.encoder.weights, self.encoder.framing, _content_of(base)])
         path, backbone = self.store.cache / "adapters" / f"{key}.safetensors", self.encoder.backbone
         with self._lending(f"Adaptation '{self.adaptation.name}'", 0) as loan:
-            session = self._session(range(base.labels.max() + 1), base, loan, True, key)
+            session = self._session(
+                range(base.labels.max() + 1), base, loan, True, digest_of([self.history, key])
+            )
             trained = session.backbone()
             self.adaptation.attach(trained)
             try:

@@ -48,7 +48,9 @@ class Registry:
         if not claims:
             raise unknown(kind.replace("dataset", "data set"), name, self.entries[kind])
         if len(claims) > 1:
-            plugins = " and ".join(f"'{claim.plugin}'" for claim in claims)
+            plugins = " and ".join(
+                f"'{claim.plugin}' ({getattr(claim.value, '__name__', name)})" for claim in claims
+            )
             raise UserError(f"The plugins {plugins} both claim the {kind} '{name}'. Rename or remove one.")
         return claims[0].value
 
@@ -63,7 +65,7 @@ class Registry:
             for offer in getattr(manager.hook, f"register_{kind}s")()
         }
         for kind, values in found.items():
-            for name, value in values.items():
+            for name, value in values:
                 self.entries[kind][name].append(Entry(plugin, value))
 
     def _add_file(self, path: Path) -> None:
@@ -86,11 +88,11 @@ class Registry:
                     self.entries[kind][value.name].append(Entry(path.name, value))
 
 
-def _by_name(offer: Mapping[str, Any] | Iterable[Any]) -> Mapping[str, Any]:
+def _by_name(offer: Mapping[str, Any] | Iterable[Any]) -> list[tuple[str, Any]]:
     if isinstance(offer, Mapping):
-        return offer
-    classes: Iterable[Any] = offer
-    return {value.name: value for value in classes}
+        return list(offer.items())
+    classes: Iterable[Any] = dict.fromkeys(offer)
+    return [(value.name, value) for value in classes]
 
 
 def _execute(name: str, path: Path, source: bytes) -> ModuleType:

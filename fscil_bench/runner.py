@@ -15,7 +15,7 @@ from .assembly import Assembly, MethodLike
 from .datasets.dataset import Split
 from .errors import UserError
 from .experiment import Experiment, load_dataset
-from .files import PathLike, require_writable, results_folder
+from .files import PathLike, digest_of, require_writable, results_folder
 from .machine import environment, peak_memory_mb
 from .metrics import session_result, summarise
 from .model import Model
@@ -39,6 +39,8 @@ def run(method: MethodLike, dataset: PathLike, **flags: Any) -> Result:
     require_writable(results)
     say(str(experiment))
     model = assembly.model(data.framing)
+    # Runs on other shots share a base session. Each needs checkpoints of its own to delete.
+    model.history = digest_of([model.history, experiment.setting(model).file_name()])
     result = _result(model, experiment, _run_sessions(model, experiment, clock), clock)
     say(f"Saved {result.save(results)}")
     if settings.save is not None:

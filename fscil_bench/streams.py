@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,13 +56,13 @@ def walk(plans: Sequence[SessionPlan], train_labels: np.ndarray, test_labels: np
         return type(data)([data], data_attributes=[rows])
 
     train, test = numbered(train_labels), numbered(test_labels)
-    cumulative = (np.concatenate([plan.test for plan in plans[: t + 1]]) for t in range(len(plans)))
-    benchmark = benchmarks.with_classes_timeline(
-        benchmarks.benchmark_from_datasets(
-            train=[train.subset(plan.train.tolist()) for plan in plans],
-            test=[test.subset(rows.tolist()) for rows in cumulative],
-        )
+    sessions = benchmarks.benchmark_from_datasets(train=[train.subset(plan.train.tolist()) for plan in plans])
+    # A lazy stream: holding every cumulative test set at once takes quadratic memory.
+    so_far = enumerate(accumulate((plan.test for plan in plans), np.append))
+    tests = (
+        benchmarks.DatasetExperience(dataset=test.subset(r.tolist()), current_experience=t) for t, r in so_far
     )
-    for learnt, tested in zip(benchmark.train_stream, benchmark.test_stream, strict=True):
+    streams = benchmarks.with_classes_timeline(sessions).train_stream, benchmarks.CLStream("test", tests)
+    for learnt, tested in zip(*streams, strict=True):
         rows = (np.fromiter(experience.dataset.rows, int) for experience in (learnt, tested))
         yield Step(sorted(learnt.classes_in_this_experience), *rows)

@@ -1,5 +1,6 @@
 """Models of your own classes: teach from folders, and predict."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -58,10 +59,15 @@ def teach(model: PathLike, folder: PathLike, method: MethodLike | None = None, *
 
 
 def predict(
-    model: PathLike, *images: PathLike, top: int = 1, method: MethodLike | None = None, **flags: Any
+    model: PathLike,
+    *images: PathLike | Iterable[PathLike],
+    top: int = 1,
+    method: MethodLike | None = None,
+    **flags: Any,
 ) -> list[Prediction]:
     """The `top` classes of each image, best first. A folder stands for all the images below it."""
-    places = [Path(image).expanduser() for image in images]
+    given = [image for item in images for image in ([item] if isinstance(item, str | os.PathLike) else item)]
+    places = [Path(image).expanduser() for image in given]
     if missing := [str(place) for place in places if not place.exists()]:
         raise UserError(f"There is no file or folder {listed(missing)}. Check the path.")
     files = [file for place in places for file in (folders.images_in([place]) if place.is_dir() else [place])]

@@ -62,9 +62,10 @@ def train(
     scaler = torch.GradScaler(device.type, enabled=device.type == "cuda")
     parts = {"model": model, "optimizer": optimizer, "scaler": scaler}
     seed = int(torch.randint(2**40, (), generator=session.generator))
+    checkpoint = session.checkpoint(f"{stage}-{seed}")  # A stage may be trained more than once.
     size = min(len(inputs), schedule.epoch_size or len(inputs))
     steps = math.ceil(size / schedule.batch_size)
-    done, mean_loss = _resume(session.checkpoint(stage), parts)
+    done, mean_loss = _resume(checkpoint, parts)
     with progress(stage.capitalize(), schedule.epochs * steps, done * steps) as bar:
         for epoch in range(done, schedule.epochs):
             torch.manual_seed(seed + epoch)  # So that a checkpoint needs no random state.
@@ -86,7 +87,7 @@ def train(
             mean_loss = total.item() / steps
             if not math.isfinite(mean_loss):
                 raise UserError(f"the loss of '{stage}' is {mean_loss}. Lower the learning rate.")
-            _save(session.checkpoint(stage), parts, epoch + 1, mean_loss)
+            _save(checkpoint, parts, epoch + 1, mean_loss)
     torch.manual_seed(seed - 1)
     model.eval().zero_grad()
     return {"steps": schedule.epochs * steps, "loss": mean_loss}

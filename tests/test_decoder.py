@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 from torchvision.transforms import functional
 
 from fscil_bench import Picture, UserError
@@ -62,9 +62,19 @@ def test_what_is_transparent_is_white():
     assert_shows(saved(palette, "GIF", transparency=3), Image.new("RGB", (4, 4), "white"))
 
 
-def test_exif_rotation_is_applied():
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied(kind, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[0x0112] = orientation
+    picture = saved(photo(), kind, exif=exif)
+    assert_shows(picture, ImageOps.exif_transpose(Image.open(io.BytesIO(picture.source))))
+    assert picture.decode().size == ((64, 96) if orientation > 4 else (96, 64))
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation():
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
     assert_shows(saved(photo().rotate(90, expand=True), exif=exif), photo())
 
 

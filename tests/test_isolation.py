@@ -140,7 +140,7 @@ def test_validation_ignores_test_and_future_images(run, monkeypatch):
     changed = replace(data, train=Split(train, data.train.labels), test=Split([gone] * 10, range(10)))
     monkeypatch.setattr(digits, "load", lambda _: changed)
     assert run("lgp-cag2g", **flags).outcome() == before.outcome()
-    assert before.marks == ["validation"]
+    assert "validation" in before.marks
 
 
 @pytest.mark.parametrize(
@@ -162,3 +162,13 @@ def test_bad_scores_fail_the_run_by_method_and_session(run, tmp_path, spoil, wor
     with pytest.raises(UserError, match=f"'spy', session 2: .*{words}"):
         run(Faulty)
     assert not list((tmp_path / "results").iterdir())
+
+
+def test_every_kind_of_index_picks_the_same_images(run):
+    def look(session):
+        mask = session.labels == session.classes[-1]
+        expected = session.images.features()[mask]
+        for index in (mask, mask.tolist(), mask.numpy(), mask.nonzero(), np.flatnonzero(mask)):
+            assert torch.equal(session.images[index].features(), expected)
+
+    run(spy(look))

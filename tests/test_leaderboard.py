@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fscil_bench.leaderboard.boards import Estimate, collect
+from fscil_bench.leaderboard.boards import Estimate, collect, on_shared_draws
+from fscil_bench.leaderboard.plots import plots
 from helpers import ROOT, assert_refused, write_digits
 
 ODD = "=A1|<img src=x onerror=alert(1)> $\\input{x}_%#&^~ [b] 猫"
@@ -41,9 +42,8 @@ def test_rows_pool_their_draws_and_pair_with_ncm_on_the_same_shots(some, tmp_pat
         {key: r.metrics.average for key, r in some.items()},
     )
     assert set(rows) == {"ncm", "teen", "teen --shift 0.3", "teen --shift 0.9"}
-    assert [row.average.mean for row in board.rows] == sorted(
-        (r.average.mean for r in board.rows), reverse=True
-    )
+    ranked_by = [row.average.mean for row in on_shared_draws(board.rows)]
+    assert ranked_by == sorted((value for key, value in average.items() if key[2] == 2), reverse=True)
     assert rows["ncm"].average.mean == approx(np.mean([average["ncm", None, draw] for draw in (1, 2, 3)]))
     assert board.gain(rows["teen --shift 0.3"]).mean == approx(
         average["teen", 0.3, 2] - average["ncm", None, 2]
@@ -127,3 +127,17 @@ def test_the_page_sorts_in_a_browser(some, cli, tmp_path):
     ]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
     assert re.findall(r'<tr><td class="number">(\d)', shown) == ["4", "3", "2", "1"]
+
+
+def test_an_ablation_compares_the_same_shots(some, tmp_path):
+    *_, ablation = plots(collect(tmp_path / "results")[0])
+    expected = [(str(shift), round(some["teen", shift, 2].metrics.average, 2)) for shift in (0.1, 0.3, 0.9)]
+    assert ablation.series["average"] == expected
+
+
+def test_each_edit_of_a_loose_file_has_a_row(run, tmp_path):
+    for edit in range(2):
+        source = f"from fscil_baselines.teen import Teen\nclass Mine(Teen):\n    name = 'mine'  # {edit}"
+        (tmp_path / "mine.py").write_text(source)
+        run("mine", plugin="mine.py")
+    assert len({row.label for row in collect(tmp_path / "results")[0].rows}) == 2

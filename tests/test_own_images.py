@@ -170,3 +170,12 @@ def test_every_method_runs_on_awkward_protocols(run, tmp_path, method):
     for flags, classes in cases:
         result = run(method, uneven, **POOL_FREE[method].quick_options, **flags)
         assert [session.classes for session in result.sessions] == classes
+
+
+def test_teaching_reads_the_training_split_alone_whatever_lies_beside_it(split_folder):
+    (split_folder / "Val").rename(split_folder / "eval")
+    assert list(own.classes_to_teach(split_folder)) == NAMES
+    with pytest.raises(UserError, match="no test split"):
+        own.load(split_folder)
+    shutil.copytree(split_folder / "eval" / "bird", split_folder / "test")  # Flat and unlabeled.
+    assert list(own.classes_to_teach(split_folder)) == NAMES

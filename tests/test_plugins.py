@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from fscil_baselines import ncm
-from fscil_bench import Options, UserError
+from fscil_bench import Options, UserError, Uses
+from fscil_bench.code_digest import class_digest
 from helpers import ROOT, assert_refused
 
 LOOSE = """
@@ -115,7 +116,7 @@ def test_a_data_set_plugs_in(run, tmp_path):
 
 def test_two_claims_on_a_name_are_both_named(cli, tmp_path):
     (tmp_path / "mine.py").write_text(LOOSE.replace('"mine"', '"ncm"'))
-    assert_refused(cli(*RUN, "--method", "ncm", "--plugin", "mine.py"), "'fscil_baselines' and 'mine.py'")
+    assert_refused(cli(*RUN, "--method", "ncm", "--plugin", "mine.py"), "'fscil_baselines'", "'mine.py'")
     assert cli(*RUN, "--method", "teen", "--plugin", "mine.py").exit_code == 0
 
 
@@ -164,3 +165,30 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True, capture_output=True)
     assert len(list((tmp_path / "results").glob("digits-lgp-cag2g-*.json"))) == 1
+
+
+@pytest.mark.parametrize(
+    "edit",
+    ["uses = Uses(replay={})", "kind = 'a{}'", "def f(self, n={}): ...", "p = property(lambda self: {})"],
+)
+def test_any_edit_of_a_class_changes_its_digest(edit):
+    def digest(number):
+        cell = {"Uses": Uses}
+        exec(f"{LOOSE}    {edit.format(number)}", cell)
+        return class_digest(cell["Mine"])
+
+    assert digest(1) == digest(1) != digest(2)
+
+
+def test_one_plugin_cannot_claim_a_name_twice(cli, tmp_path):
+    hook = "from fscil_bench import hookimpl\n@hookimpl\ndef register_methods():\n    return [Mine, Other]\n"
+    (tmp_path / "mine.py").write_text(f"{LOOSE}class Other(Mine): ...\n{hook}")
+    assert_refused(cli(*RUN, "--method", "mine", "--plugin", "mine.py"), "(Mine)", "(Other)")
+
+
+def test_numbered_choices_and_lists_are_flags_too(cli, tmp_path):
+    options = "from typing import Literal\nimport fscil_bench\nclass O(fscil_bench.Options):\n"
+    options += "    depth: Literal[1, 2] = 1\n    sizes: list[int] = []\n"
+    (tmp_path / "mine.py").write_text(f"{options}{LOOSE}    Options = O\n")
+    outcome = cli(*RUN, "--method", "mine", "--plugin", "mine.py", "--depth", 2, "--sizes", "[3, 4]")
+    assert json.loads(outcome.stdout)["options"] == {"depth": 2, "sizes": [3, 4]}

@@ -156,3 +156,9 @@ def test_models_of_released_formats_still_open(path):
     test = digit_data().test
     scores = torch.cat(list(model_file.load(path, Machine(device="cpu")).scores(test.pictures)))
     assert (scores.argmax(1).numpy() == test.labels).mean() > 0.7
+
+
+def test_paths_from_python_may_start_at_home_or_come_as_a_list(run, first, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run("ncm", first, save="~/model")
+    assert len(fscil_bench.predict("~/model", sorted(first.rglob("*.png")))) == 16

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from safetensors.torch import load_file
 from torch import nn
 from torch.nn.functional import normalize
 
+import fscil_bench
 from fscil_baselines.adapter import Adapter
 from fscil_baselines.ncm import NearestClassMean
 from fscil_bench import Augmented, Result, Schedule, UserError, crop_and_flip, train
@@ -108,11 +110,11 @@ def test_a_killed_run_ends_as_an_unbroken_one(run, tmp_path):
     command = ["run", "--method", "lwpk", "--dataset", folder, "--device", "cpu", "--json"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
     killed = start(*command)
-    while not list(tmp_path.glob("cache/checkpoints/*/0-training")) and killed.poll() is None:
+    while not list(tmp_path.glob("cache/checkpoints/*/0-training-*")) and killed.poll() is None:
         time.sleep(0.005)
     killed.send_signal(signal.SIGKILL)
     killed.communicate()
-    [checkpoint] = tmp_path.glob("cache/checkpoints/*/0-training")
+    [checkpoint] = tmp_path.glob("cache/checkpoints/*/0-training-*")
     assert 0 < torch.load(checkpoint)["epochs"] < 12
     resumed = Result(**json.loads(finish(start(*command))))
     assert not list(tmp_path.glob("cache/checkpoints/*"))
@@ -162,14 +164,14 @@ def test_an_adapter_is_trained_once_for_its_settings_and_base_images(run, tmp_pa
     assert run("ncm", **flags).outcome() == first.outcome()
     run("ncm", shot_seed=2, **flags)
     assert len(trainings) == 1
+    [stored] = (tmp_path / "cache" / "adapters").iterdir()
+    assert all(".adapter." in name for name in load_file(stored))
     run("ncm", validation=True, **flags)
     run("ncm", **flags | {"adapt_lr": 0.02})
     assert len(trainings) == 3
 
 
 def test_an_adapted_model_works_without_the_cache(run, tmp_path):
-    import fscil_bench
-
     (tmp_path / "vit.py").write_text(VIT_PLUGIN)
     folder = write_digits(tmp_path / "few", {"a": 9, "b": 9})
     fscil_bench.teach(
@@ -184,3 +186,38 @@ def test_finetuning_the_backbone_changes_its_features_each_session(run):
     result = run("vit-finetune", tune_backbone=True, epochs=5, later_epochs=5, lr=0.01)
     assert result.cost.backbone_images == np.sum([session.test_images for session in result.sessions])
     assert result.metrics.base > 80
+
+
+def test_two_stages_of_one_name_both_train(run):
+    def ensemble(session):
+        models = [nn.Linear(1, 1), nn.Linear(1, 1)]
+        for target, model in enumerate(models):
+
+            def loss(batch, _, model=model, target=target):
+                return (model(batch) - target).square().mean()
+
+            train(session, "member", model, torch.ones(4, 1), loss, Schedule(80, 0.05))
+        return [model(torch.ones(1)).item() for model in models]
+
+    assert in_the_base_session(run, ensemble) == approx([0, 1], abs=0.1)
+
+
+def test_checkpoints_belong_to_one_setting_and_one_state_of_the_code(run, tmp_path, monkeypatch):
+    source = "from fscil_baselines.ncm import NearestClassMean\nPATHS = []\nclass Mine(NearestClassMean):\n"
+    source += "    def learn(self, s):\n        PATHS.append(s.checkpoint('a'))\n        super().learn(s)\n"
+    (tmp_path / "edited.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    import edited
+
+    for flags in ({}, {}, {"shot_seed": 2}):
+        run(edited.Mine, **flags)
+    (tmp_path / "edited.py").write_text(source + "HELPER = 2\n")
+    run(edited.Mine)
+    first, again, other_shots, after_edit = edited.PATHS[::4]
+    assert first == again and len({first, other_shots, after_edit}) == 3
+
+
+@pytest.mark.parametrize("method", ["lgp-cag2g", "v2v", "vit-finetune"])
+def test_epochs_are_honoured_and_short_ones_marked(run, method):
+    result = run(method, epochs=3, later_epochs=1)
+    assert ([s.report["steps"] for s in result.sessions], result.marks) == ([12, 1, 1, 1], ["short schedule"])

@@ -1,5 +1,7 @@
 """Typed options as click flags, those of the chosen method among them."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -7,8 +9,9 @@ import click
 from rich.console import Console
 
 from ..options import ADAPT_PREFIX, Options, flag
+from ..settings import Place
 
-METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH"}
+METAVARS: dict[object, str] = {int: "N", float: "X", Place: "PATH", Path: "PATH"}
 
 
 def output() -> Console:
@@ -27,13 +30,22 @@ def flags_for(options: type[Options], prefix: str = "") -> list[click.Parameter]
         shown: dict[str, Any] = {"help": f"{field.description or ''} {default}".strip(), "default": None}
         spelled, kinds = flag(prefix + name), get_args(field.annotation) or [field.annotation]
         if get_origin(field.annotation) is Literal:
-            shown["metavar"] = "|".join(map(str, kinds))
+            shown |= {
+                "metavar": "|".join(map(str, kinds)),
+                "type": lambda text, kinds=kinds: _choice(kinds, text),
+            }
+        elif get_origin(field.annotation) in (list, tuple, dict):
+            shown |= {"metavar": "JSON", "type": json.loads}
         elif kinds[0] is bool:
             spelled += "/" + flag(f"no_{prefix}{name}")
         else:
             shown["metavar"] = METAVARS.get(kinds[0], "TEXT")
         made.append(click.Option([spelled, prefix + name], **shown))
     return made
+
+
+def _choice(choices: Sequence[object], text: str) -> object:
+    return next((choice for choice in choices if str(choice) == text), text)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -25,13 +25,17 @@ def entries(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if not LITTER.fullmatch(name)]
 
 
+def is_image(path: Path) -> bool:
+    """By its name, so that a damaged image is an error later; or else by its content."""
+    named = Image.registered_extensions().get(path.suffix.lower()) in Image.OPEN
+    return not path.is_dir() and (named or path.suffix.lower() in CAMERA_SUFFIXES or _opens(path))
+
+
 def images_in(places: Iterable[Path]) -> list[Path]:
     """The image files among these, and in these folders at any depth."""
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    suffixes |= CAMERA_SUFFIXES
     images, others = [], []
     for file in _files(places, frozenset()):
-        if file.suffix.lower() in suffixes or _opens(file):
+        if is_image(file):
             images.append(file)
         else:
             others.append(str(file))

@@ -1,7 +1,8 @@
 """A user's folder or CSV as a data set."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import ceil, sqrt
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from ..errors import UserError, listed
 from ..features.picture import Picture
 from ..terminal import say
 from .dataset import Dataset, Split
-from .folder import class_files, sub_folders
+from .folder import class_files, entries, is_image, sub_folders
 from .table import read_rows
 
 Files = Mapping[str, list[Path]]
+Splits = Mapping[str | None, Callable[[], Files]]  # By name, or under None. Each is read only if used.
 Classes = dict[str, list[Picture]]
 TRAIN = ("train", "training")
 TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is scored.
@@ -21,7 +23,7 @@ TEST = ("test", "testing", "val", "valid", "validation")  # The first one presen
 def load(path: Path) -> Dataset:
     splits = _splits(path)
     if None in splits:
-        train, test = _made_split(_pictures(splits[None]))
+        train, test = _made_split(_pictures(splits[None]()))
     else:
         train, test = _pictures(_training(path, splits)), _pictures(_testing(path, splits))
     for name, lacking in (("test", train.keys() - test.keys()), ("training", test.keys() - train.keys())):
@@ -42,7 +44,7 @@ def load(path: Path) -> Dataset:
 
 def classes_to_teach(path: Path) -> Classes:
     splits = _splits(path)
-    classes = _pictures(splits[None] if None in splits else _training(path, splits))
+    classes = _pictures(splits[None]() if None in splits else _training(path, splits))
     if None not in splits:
         say("Teaching from the training split alone.")
     if not classes:
@@ -55,19 +57,23 @@ def as_split(classes: Classes, first_label: int = 0) -> Split:
     return Split((picture for pictures in classes.values() for picture in pictures), labels)
 
 
-def _splits(path: Path) -> Mapping[str | None, Files]:
-    """Each class's files under the name of their split, or under None."""
+def _splits(path: Path) -> Splits:
     if path.is_file():
-        return _table_splits(path)
+        return {name: partial(dict, files) for name, files in _table_splits(path).items()}
     folders = sub_folders(path)
     names = {folder.name.casefold() for folder in folders}
-    # A class may be called "train" too, but then it has images and no sub-folders.
-    nested = any(f.name.casefold() in TRAIN and any(e.is_dir() for e in f.iterdir()) for f in folders)
-    if not (names & set(TRAIN) and (names & set(TEST) or (nested and len(names) == 1))):
-        return {None: class_files(folders)}
+    # A class may be called "train" too, but then it holds images itself.
+    inside = [entry for folder in folders if folder.name.casefold() in TRAIN for entry in entries(folder)]
+    nested = any(entry.is_dir() for entry in inside) and not any(map(is_image, inside))
+    if not (nested or (names & set(TRAIN) and names & set(TEST))):
+        return {None: partial(class_files, folders)}
     if others := [folder.name for folder in folders if folder.name.casefold() not in TRAIN + TEST]:
-        say(f"Left out, as they are not in a split: {listed(others)}")
-    return {f.name.casefold(): class_files(sub_folders(f)) for f in folders if f.name not in others}
+        say(f"Left out, as they are not named train, test or val: {listed(others)}")
+    return {folder.name.casefold(): partial(_split_files, folder) for folder in folders}
+
+
+def _split_files(folder: Path) -> Files:
+    return class_files(sub_folders(folder))
 
 
 def _table_splits(path: Path) -> Mapping[str | None, Files]:
@@ -85,19 +91,19 @@ def _table_splits(path: Path) -> Mapping[str | None, Files]:
     return dict(splits) or {None: {}}
 
 
-def _training(path: Path, splits: Mapping[str | None, Files]) -> Files:
+def _training(path: Path, splits: Splits) -> Files:
     if name := next((name for name in TRAIN if name in splits), None):
-        return splits[name]
+        return splits[name]()
     raise UserError(f"{path} has no training split. Name one 'train'.")
 
 
-def _testing(path: Path, splits: Mapping[str | None, Files]) -> Files:
+def _testing(path: Path, splits: Splits) -> Files:
     present = [name for name in TEST if name in splits]
     if not present:
         raise UserError(f"{path} has no test split. Add 'test' or 'val', or give no split at all.")
     if present[1:]:
         say(f"Scoring on '{present[0]}'. Left out: {_quoted(present[1:])}.")
-    return splits[present[0]]
+    return splits[present[0]]()
 
 
 def _pictures(files: Files) -> Classes:

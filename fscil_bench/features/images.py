@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -33,10 +34,10 @@ class Images:
         pictures = self._lent()
         if isinstance(index, slice):
             return Images(pictures[index], self._encoder, self._loan)
-        if isinstance(index, Tensor):
-            is_mask = index.dtype.itemsize == 1
-            index = (index.nonzero().flatten() if is_mask else index).tolist()
-        return Images([pictures[position] for position in index], self._encoder, self._loan)
+        rows = torch.as_tensor(index).reshape(-1)
+        if rows.dtype == torch.bool:
+            rows = torch.arange(len(self))[rows.cpu()]
+        return Images([pictures[row] for row in rows.tolist()], self._encoder, self._loan)
 
     def __add__(self, other: "Images") -> "Images":
         return Images(self._lent() + other._lent(), self._encoder, self._loan)

@@ -7,13 +7,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from ..errors import UserError
 
 DECODER_VERSION = 1  # In the store's key: raise it when any image would decode differently.
 DIGEST_BYTES = 16
 MAX_PIXELS = 250_000_000  # Cameras reach 200 million.
+UPRIGHT = {  # By EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -56,7 +65,11 @@ class Picture:
         if isinstance(content, np.ndarray):
             return Image.fromarray(content).convert("RGB")
         with self._opened(content) as image:
-            shown = _as_shown(ImageOps.exif_transpose(image))
+            image.load()  # A TIFF turns itself upright here, and drops its tag.
+            shown = _as_shown(image)
+            # ImageOps.exif_transpose rewrites all the EXIF, and fails on one mistyped tag.
+            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        shown = shown if turn is None else shown.transpose(turn)
         shown.info = {}
         return shown
 

@@ -1,9 +1,10 @@
 """Groups results: a board for each data fingerprint, protocol and backbone, a row for each setting."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -45,7 +46,7 @@ class Row:
         flags = (
             flag(name) if value is True else f"{flag(name)} {value}" for name, value in self.changed.items()
         )
-        return " ".join([self.method, *flags])
+        return " ".join(filter(None, [self.method, *flags, *map(_edit, self.results[:1])]))
 
     def mean(self, figure: Callable[[Result], float | None]) -> float:
         return fmean(figure(result) or 0 for result in self.results)
@@ -98,16 +99,31 @@ def collect(folder: Path) -> list[Board]:
         board = result.model_dump_json(
             include={"data_fingerprint", "protocol", "backbone", "backbone_weights"}
         )
-        grouped[board][json.dumps([result.method, _changed(result, registry)], sort_keys=True)].append(result)
+        setting = [result.method, _changed(result, registry), _edit(result)]
+        grouped[board][json.dumps(setting, sort_keys=True)].append(result)
     if not grouped:
         raise UserError(f"There are no result files in {folder}. Run a method, or give --results-dir.")
     boards = []
     for settings in grouped.values():
         rows = [_current_row(results, registry) for results in settings.values()]
-        boards.append(
-            Board(sorted(rows, key=lambda r: (r.marks, 0 if r.marks else -r.average.mean, r.label)))
-        )
+        ranked = [row for row in rows if not row.marks]
+        scores = {row.label: row.average.mean for row in on_shared_draws(ranked)}
+        boards.append(Board(sorted(rows, key=lambda row: (row.marks, -scores.get(row.label, 0), row.label))))
     return sorted(boards, key=lambda board: (board.sample.protocol.validation, -len(board.rows), board.title))
+
+
+def on_shared_draws(rows: Sequence[Row]) -> list[Row]:
+    """The rows with only the shots that all of them were run on, where there are any."""
+    draws = [{result.shot_seed for result in row.results} for row in rows]
+    shared = set.intersection(*draws) if draws else set()
+    return [
+        replace(row, results=[r for r in row.results if not shared or r.shot_seed in shared]) for row in rows
+    ]
+
+
+def _edit(result: Result) -> str:
+    """A loose file's or notebook's version is a digest. No digest is newer, so each has its own row."""
+    return f"[{result.method_version}]" if re.search("[0-9a-f]{8}", result.method_version) else ""
 
 
 def _installed(registry: Registry, kind: Kind, name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from ..files import digest_of
-from .boards import BASELINE, Board, Row
+from .boards import BASELINE, Board, Row, on_shared_draws
 
 MOST_SERIES = 20
 Point = tuple[float | str, float]
@@ -52,7 +52,7 @@ class Plot:
 def plots(board: Board) -> Iterator[Plot]:
     if board.sample.protocol.validation:
         return
-    rows = _representatives(board)
+    rows = on_shared_draws(_representatives(board))
     curves = {_name(row): [(t, round(value, 2)) for t, value in enumerate(row.curve)] for row in rows}
     yield Plot("curves", "Session", "Accuracy (%)", {name: list(points) for name, points in curves.items()})
     trade_off = {_name(row): [_base_and_novel(row)] for row in rows}
@@ -86,7 +86,8 @@ def _ablations(board: Board) -> Iterator[Plot]:
             rest = Row(row.method, {k: v for k, v in row.changed.items() if k != option}, [], [])
             families[row.method, option, rest.label].append(row)
     for (_, option, label), family in sorted(families.items()):
-        if len(family) > 2:
+        if len({str(row.results[0].options[option]) for row in family}) == len(family) > 2:
+            family = on_shared_draws(family)
             values = {id(row): row.results[0].options[option] for row in family}
             numeric = all(isinstance(value, int | float) for value in values.values())
             family.sort(key=lambda row: values[id(row)] if numeric else -row.average.mean)

@@ -1,5 +1,6 @@
 """Checks every run of a suite, and finds those that have no current result."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,9 @@ class Planned:
 
 def arguments(flags: Flags) -> list[str]:
     return [
-        flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{flag(name)}={value}"
+        flag(name if value else f"no_{name}")
+        if isinstance(value, bool)
+        else f"{flag(name)}={json.dumps(value) if isinstance(value, list | dict) else value}"
         for name, value in flags.items()
     ]
 

@@ -37,7 +37,7 @@ def read(path: Path) -> Suite:
 
 def _spelled(table: Flags) -> Flags:
     """A key may be written as its flag is."""
-    return {key.lower().lstrip("-").replace("-", "_"): value for key, value in table.items()}
+    return {key.lstrip("-").replace("-", "_").removesuffix("_"): value for key, value in table.items()}
 
 
 def _axes(grid: Flags, path: Path) -> dict[str, list[Any]]:
@@ -51,5 +51,5 @@ def _axes(grid: Flags, path: Path) -> dict[str, list[Any]]:
 def _located(run: Flags, folder: Path) -> Flags:
     """A suite's own files are found from the suite, wherever the command is run."""
     paths = {key: folder / Path(str(run[key])).expanduser() for key in ("plugin", "dataset") if key in run}
-    is_name = str(run["dataset"]).replace("-", "").isalnum()
+    is_name = not {"/", "."} & set(str(run["dataset"]))
     return run | {key: str(path) for key, path in paths.items() if key == "plugin" or not is_name}

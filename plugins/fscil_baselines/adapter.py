@@ -33,17 +33,22 @@ class AdapterOptions(Options):
     bfloat16: bool = Field(False, description="Train in mixed precision on a CPU too.")
 
 
-class WithAdapter(nn.Module):
-    """A block's MLP, and beside it a bottleneck that starts by adding nothing."""
+class Bottleneck(nn.Module):
+    """It starts by adding nothing."""
 
-    def __init__(self, mlp: nn.Module, width: int, bottleneck: int) -> None:
+    def __init__(self, width: int, bottleneck: int) -> None:
         super().__init__()
-        self.mlp, self.down, self.up = mlp, nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+        self.down, self.up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
         for zeroed in (self.down.bias, self.up.weight, self.up.bias):
             nn.init.zeros_(zeroed)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.mlp(tokens) + SCALE * self.up(self.down(tokens).relu())
+        return SCALE * self.up(self.down(tokens).relu())
+
+
+def _add_adapter(mlp: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """A hook, as a wrapper would rename the MLP's weights and have them stored as new."""
+    return output + mlp.adapter(inputs[0])
 
 
 class Adapter(Adaptation):
@@ -66,7 +71,8 @@ class Adapter(Adaptation):
             )
         backbone.requires_grad_(False)
         for block in blocks:
-            block.mlp = WithAdapter(block.mlp, network.embed_dim, self.options.width)
+            block.mlp.adapter = Bottleneck(network.embed_dim, self.options.width)
+            block.mlp.register_forward_hook(_add_adapter)
 
     def train(self, backbone: Backbone, session: Session) -> None:
         options = self.options

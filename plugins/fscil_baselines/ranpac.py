@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import mse_loss, one_hot, pad
 
-from fscil_bench import Images, Method, Options, Session, class_means
+from fscil_bench import Images, Method, Options, Session, class_means, linear
 
 from .calibration import CalibrationOptions, borrowed_covariance, covariance_roots, resemblance
 
@@ -39,7 +39,7 @@ class Ranpac(Method):
         state["sums"] = pad(state["sums"], (0, len(session.classes)))
         for part, wanted in zip(features.split(CHUNK), targets.split(CHUNK), strict=True):
             hidden = self._hidden(part)
-            state["gram"].addmm_(hidden.T, hidden)
+            state["gram"] += linear(hidden.T, hidden.T)
             state["sums"].addmm_(hidden.T, wanted)
         state["weights"] = torch.linalg.solve(state["gram"], state["sums"]).contiguous()
 
@@ -50,7 +50,7 @@ class Ranpac(Method):
         return self._hidden(images.features()) @ self.state["weights"]
 
     def _hidden(self, features: Tensor) -> Tensor:
-        return (features @ self.state["projection"]).relu_()
+        return linear(features, self.state["projection"].T).relu_()
 
     def _best_ridge(self, features: Tensor, targets: Tensor) -> float:
         """By the squared error on a held-out fifth of the base images."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fscil_bench import Images, Method, Session, Uses, class_means
 
 from .interactor import Interactor
-from .options import MemoryOptions
+from .options import BASE_STEPS, LATER_EPOCHS, PAPERS_EPOCHS, MemoryOptions
 
 
 class Features:
@@ -91,8 +91,12 @@ class ExplicitMemory(Method):
         old = self.state.get("prototypes", new.detach()[:0])
         optimizer = torch.optim.Adam([*self.interactor.parameters(), new], lr, fused=True)
         per_epoch = ceil(len(labels) / options.batch_size)
+        steps = options.steps if epochs is None else epochs * per_epoch
+        if session.index == 0:
+            is_short = steps < BASE_STEPS and (epochs or 0) < PAPERS_EPOCHS
+            self.short_schedule = is_short or options.later_epochs < LATER_EPOCHS
         history: dict[str, list[Tensor]] = defaultdict(list)
-        for step in session.track(range(epochs * per_epoch)[: options.max_steps or None], "Training"):
+        for step in session.track(range(steps), "Training"):
             epoch, place = divmod(step, per_epoch)
             if place == 0:
                 order = torch.randperm(len(labels), generator=session.generator).to(self.device)
@@ -107,4 +111,5 @@ class ExplicitMemory(Method):
             optimizer.step()
             for name, value in terms.items():
                 history[name].append(value.detach())
-        session.report(**{name: torch.stack(values[-per_epoch:]).mean() for name, values in history.items()})
+        means = {name: torch.stack(values[-per_epoch:]).mean() for name, values in history.items()}
+        session.report(steps=steps, **means)

@@ -6,15 +6,18 @@ from fscil_bench import Options
 
 from . import gnns
 
+BASE_STEPS, LATER_EPOCHS = 400, 10
+PAPERS_EPOCHS = 100
+
 
 class MemoryOptions(Options):
     feature_size: int = Field(1024, ge=4, le=16384, description="Size of the interactive feature.")
     tokens: Literal["cls", "mean", "all"] = Field("cls", description="'all' is the paper's literal form.")
     replay: int = Field(1, ge=0, description="Replayed images a class.")
     prototype_iterations: int = Field(200, ge=0, description="I: steps that new prototypes train for.")
-    epochs: int = Field(100, ge=0, description="Of the base session.")
-    later_epochs: int = Field(10, ge=0, description="Of each later session. The paper's is 100.")
-    max_steps: int = Field(400, ge=0, description="A session ends at this step. The paper's is 0: no limit.")
+    steps: int = Field(BASE_STEPS, ge=0, description="Of the base session, unless --epochs is given.")
+    epochs: int | None = Field(None, ge=0, description="Of the base session. The paper's is 100.")
+    later_epochs: int = Field(LATER_EPOCHS, ge=0, description="Of each later session. The paper's is 100.")
     lr: float = Field(1e-4, gt=0, description="Adam's rate in the base session.")
     later_lr: float = Field(1e-5, gt=0, description="Adam's rate in later sessions. The paper's is 1e-4.")
     batch_size: int = Field(128, ge=2)

@@ -7,11 +7,13 @@ from torch.nn.functional import cross_entropy
 
 from fscil_bench import Augmented, Images, Method, Options, Schedule, Session, Uses, crop_and_flip, train
 
+from .options import PAPERS_EPOCHS
+
 
 class FinetuneOptions(Options):
     replay: int = Field(1, ge=0, description="Replayed images a class.")
-    epochs: int = Field(100, ge=1, description="Of the base session.")
-    later_epochs: int = Field(100, ge=1, description="Of each later session.")
+    epochs: int = Field(PAPERS_EPOCHS, ge=1, description="Of the base session.")
+    later_epochs: int = Field(PAPERS_EPOCHS, ge=1, description="Of each later session.")
     lr: float = Field(1e-4, gt=0, description="Adam's rate.")
     batch_size: int = Field(128, ge=2)
     tune_backbone: bool = Field(False, description="Tune the whole backbone, not just the head.")
@@ -27,6 +29,7 @@ class VitFinetune(Method):
 
     def configure(self) -> None:
         self.uses = Uses(replay=self.options.replay, trains_backbone=self.options.tune_backbone)
+        self.short_schedule = min(self.options.epochs, self.options.later_epochs) < PAPERS_EPOCHS
 
     def learn(self, session: Session) -> None:
         options, images = self.options, session.images + session.replay.images
