@@ -19,10 +19,11 @@ from torchvision import transforms
 import fscil_bench
 from fscil_bench import Split, Uses, class_means
 from fscil_bench.experiment import Experiment, load_dataset
+from fscil_bench.onednn import FastLinearLayers
 from fscil_bench.registry import Registry
 from fscil_bench.settings import ProtocolSettings
 
-BATCH = 8  # Larger batches are slower on a CPU.
+BATCH = 4  # Larger batches are slower on a CPU.
 
 
 class Files(torch.utils.data.Dataset):
@@ -73,7 +74,8 @@ if __name__ == "__main__":
             "ncm", "cub200", backbone=backbone, device="cpu", cache_dir=scratch, results_dir=scratch
         )
     between = time.perf_counter()
-    accuracies, passes = plain_loop(backbone)
+    with FastLinearLayers():  # The store's kernels, so that the ratio is that of the loops alone.
+        accuracies, passes = plain_loop(backbone)
     our_seconds, plain_seconds = between - started, time.perf_counter() - between
     print(f"fscil-bench: {our_seconds:.0f} s, {ours.cost.backbone_images} passes")
     print(f"plain loop: {plain_seconds:.0f} s, {passes} passes; ratio {plain_seconds / our_seconds:.1f}")
