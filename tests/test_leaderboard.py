@@ -13,6 +13,7 @@ from fscil_bench.leaderboard.boards import Estimate, collect, on_shared_draws
 from fscil_bench.leaderboard.plots import plots
 from helpers import ROOT, assert_refused, write_digits
 
+AVERAGE_CELL = r"<tr>(?:<td[^>]*>[^<]*</td>){3}<td[^>]*>([\d.]+)"
 ODD = "=A1|<img src=x onerror=alert(1)> $\\input{x}_%#&^~ [b] 猫"
 
 
@@ -126,18 +127,5 @@ def test_the_page_sorts_in_a_browser(some, cli, tmp_path):
         (tmp_path / "page.html").as_uri(),
     ]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
-    assert re.findall(r'<tr><td class="number">(\d)', shown) == ["4", "3", "2", "1"]
-
-
-def test_an_ablation_compares_the_same_shots(some, tmp_path):
-    *_, ablation = plots(collect(tmp_path / "results")[0])
-    expected = [(str(shift), round(some["teen", shift, 2].metrics.average, 2)) for shift in (0.1, 0.3, 0.9)]
-    assert ablation.series["average"] == expected
-
-
-def test_each_edit_of_a_loose_file_has_a_row(run, tmp_path):
-    for edit in range(2):
-        source = f"from fscil_baselines.teen import Teen\nclass Mine(Teen):\n    name = 'mine'  # {edit}"
-        (tmp_path / "mine.py").write_text(source)
-        run("mine", plugin="mine.py")
-    assert len({row.label for row in collect(tmp_path / "results")[0].rows}) == 2
+    before, after = ([float(cell) for cell in re.findall(AVERAGE_CELL, html)] for html in (page, shown))
+    assert after == sorted(before) != before

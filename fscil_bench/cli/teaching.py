@@ -16,7 +16,7 @@ from .flags import MethodCommand, flags_for, given, output
 @click.command(cls=MethodCommand, params=flags_for(ModelSettings))
 @click.argument("model", type=click.Path(path_type=Path))
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--method", help="For a new model. The default is the best on frozen features.")
+@click.option("--method", help="For a new model. The default is the recommended one.")
 def teach(model: Path, folder: Path, method: str | None, **flags: Any) -> None:
     """Add FOLDER's classes, one sub-folder each, to MODEL. The first call makes MODEL."""
     from .. import teaching
