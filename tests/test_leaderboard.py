@@ -129,3 +129,17 @@ def test_the_page_sorts_in_a_browser(some, cli, tmp_path):
     shown = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
     before, after = ([float(cell) for cell in re.findall(AVERAGE_CELL, html)] for html in (page, shown))
     assert after == sorted(before) != before
+
+
+def test_an_ablation_compares_the_same_shots(some, tmp_path):
+    *_, ablation = plots(collect(tmp_path / "results")[0])
+    expected = [(str(shift), round(some["teen", shift, 2].metrics.average, 2)) for shift in (0.1, 0.3, 0.9)]
+    assert ablation.series["average"] == expected
+
+
+def test_each_edit_of_a_loose_file_has_a_row(run, tmp_path):
+    for edit in range(2):
+        source = f"from fscil_baselines.teen import Teen\nclass Mine(Teen):\n    name = 'mine'  # {edit}"
+        (tmp_path / "mine.py").write_text(source)
+        run("mine", plugin="mine.py")
+    assert len({row.label for row in collect(tmp_path / "results")[0].rows}) == 2
