@@ -4,6 +4,7 @@ import inspect
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from ..features.kernels import PlainAttention
 from ..support.terminal import Bar
 from .precision import uses_bfloat16, with_any_kernel
 from .schedule import Schedule
@@ -42,6 +44,7 @@ class Stepper:
         self._epoch_steps, self._device = epoch_steps, device
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self._mixed = uses_bfloat16(schedule, device)
+        self._kernels = PlainAttention() if self._mixed and device.type == "cpu" else nullcontext()
         self._arguments = 3 if _required_arguments(loss) == 3 else 2
 
     def step(self, batch: Any, rows: Tensor, moment: Moment) -> dict[str, Tensor]:
@@ -62,7 +65,7 @@ class Stepper:
         return terms
 
     def _backward(self, batch: Any, rows: Tensor, moment: Moment) -> dict[str, Tensor]:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed), self._kernels:
             made = self._loss(*(batch, rows, moment)[: self._arguments])
         loss, terms = made if isinstance(made, tuple) else (made, {})
         self._optimizer.zero_grad()

@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from ..api.session import Session
 from ..support.errors import UserError
+from ..support.memory import keeping_all_blocks
 from ..support.terminal import progress
 from .augment import seed_all
 from .checkpoint import Checkpoint
@@ -66,7 +67,7 @@ def train(
     step = min(steps, done["epochs"] * epoch_steps)
     planned = plan(inputs, sampler, seed, done["epochs"], steps, epoch_steps)
     _start_training(model, schedule)
-    with progress(stage.capitalize(), steps, step) as bar, repeatable(device):
+    with progress(stage.capitalize(), steps, step) as bar, repeatable(device), keeping_all_blocks(device):
         for epoch, batches in feed(inputs, planned, steps - step, device):
             seed_all(seed + epoch.number)
             torch.set_rng_state(epoch.random_state)

@@ -32,14 +32,6 @@ def batch_size(backbone: Backbone) -> int:
     return 4 if backbone.size > 64 else 32
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each batch's activations back to the system, to be faulted in again.
-
-    It keeps up to twice the largest block freed so far, if that is under 32 MB: see mallopt(3).
-    """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
-
 def decoding_threads() -> int:
     """A GPU leaves all the process's cores free to feed it, whatever torch's own thread count."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Faster CPU kernels for a network whose weights stay as they are."""
+"""Faster CPU kernels, mostly for a network whose weights stay as they are."""
 
 import platform
 import threading
@@ -66,6 +66,20 @@ class FrozenKernels(TorchFunctionMode):
         output = onednn.product(input.to(dtype), self._packed[key][1], bias, gelu)
         self._activated = output if gelu else None
         return output
+
+
+class PlainAttention(TorchFunctionMode):
+    """For training in bfloat16 on a CPU, where the fused kernel's backward pass is slower still."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        fused = func is functional.scaled_dot_product_attention and torch.is_autocast_enabled("cpu")
+        return (_attention if fused else func)(*args, **(kwargs or {}))
 
 
 def _weights_before_gelu(network: nn.Module) -> set[int]:

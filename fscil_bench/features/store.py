@@ -12,10 +12,11 @@ from torch import Tensor
 from ..data.picture import DECODER_VERSION, Picture
 from ..data.views import Framing
 from ..support.errors import UserError, listed, unknown
+from ..support.memory import keep_small_blocks
 from ..support.terminal import progress, say, track
 from . import identity
 from .backbone import Backbone
-from .encoding import Features, Pass, batch_size, decoding_threads, keep_freed_memory, undisturbed
+from .encoding import Features, Pass, batch_size, decoding_threads, undisturbed
 from .folders import Store
 from .kernels import has_bfloat16
 from .settings import Precision
@@ -80,7 +81,7 @@ class Encoder:
                 self._encode(missing, tokens, view)
 
     def _encode(self, missing: list[Picture], tokens: Tokens, view: int) -> None:
-        keep_freed_memory()
+        keep_small_blocks()
         shelf = self._shelf(tokens, view)
         piece_size = PIECE_IMAGES_ALL_TOKENS if tokens == "all" else PIECE_IMAGES
         piece: list[tuple[Sequence[Picture], Features]] = []

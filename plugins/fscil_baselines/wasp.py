@@ -15,6 +15,7 @@ from fscil_bench import (
     Session,
     TrainingOptions,
     Uses,
+    ViT,
     add_lora,
     class_means,
     merge_lora,
@@ -29,6 +30,7 @@ IMAGES, MOST_EPOCHS = 30_000, 10
 class WaspOptions(TrainingOptions, WhitenedOptions):
     rank: int = Field(16, ge=1, description="Of the LoRA on queries, keys and values.")
     margin: float = Field(0.1, ge=0, lt=1, description="Taken from the true class's cosine in training.")
+    dropped: float = Field(0.5, ge=0, le=0.9, description="Share of patches left out in training.")
     frozen_weight: float = Field(1, ge=0, description="Of the frozen feature, beside the adapted one.")
     views: int = Field(0, ge=0, description="Stored augmented views of each training image.")
 
@@ -41,6 +43,7 @@ class Wasp(WhitenedNcm):
     """
 
     name = "wasp"
+    version = "2"
     Options = WaspOptions
     options: WaspOptions
     quick_options: ClassVar[dict[str, Any]] = {"image_budget": 64, "rank": 2}
@@ -61,14 +64,17 @@ class Wasp(WhitenedNcm):
         super().learn(session)
 
     def _adapt(self, session: Session) -> None:
+        from timm.layers import PatchDropout
         from torchvision.transforms import Compose, v2
 
-        backbone = self.state["encoder"] = session.backbone().requires_grad_(False)
-        add_lora(backbone, self.options.rank, "qkv")
+        vit = self.state["encoder"] = ViT(session.backbone())
+        add_lora(vit, self.options.rank, "qkv")
+        thinned = PatchDropout(self.options.dropped, vit.network.num_prefix_tokens)
         head = CosineHead(class_means(session.images.features(), session.labels), margin=self.options.margin)
 
         def loss(pixels: Tensor, rows: Tensor) -> Tensor:
-            return cross_entropy(head(backbone(pixels), session.labels[rows]), session.labels[rows])
+            features = vit.feature(thinned(vit.embed((pixels - vit.mean) / vit.std)))
+            return cross_entropy(head(features, session.labels[rows]), session.labels[rows])
 
         budget = min(IMAGES, MOST_EPOCHS * len(session.images))
         schedule = self.options.schedule(
@@ -76,10 +82,10 @@ class Wasp(WhitenedNcm):
         )
         self.short_schedule = (schedule.images or schedule.epochs * len(session.images)) < budget
         augment = Compose(
-            [v2.RandomResizedCrop(backbone.size, (0.5, 1)), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+            [v2.RandomResizedCrop(vit.size, (0.5, 1)), v2.RandomHorizontalFlip(), v2.PILToTensor()]
         )
-        model = nn.ModuleList([backbone, head])
+        model = nn.ModuleList([vit, head])
         session.report(
             **train(session, "adapting", model, Augmented(session.images, augment), loss, schedule)
         )
-        merge_lora(backbone)
+        merge_lora(vit)
