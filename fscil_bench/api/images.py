@@ -58,6 +58,11 @@ class Images:
         self._loan.last_features = source.features(self._lent(), tokens, view)
         return self._loan.last_features
 
+    def encode(self, pixels: Tensor, encoder: Backbone | None = None) -> Tensor:
+        """As `features`, for pixels from 0 to 1 that the method has made. Nothing is stored."""
+        self._lent()
+        return (self._encoder if encoder is None else self._encoder.with_backbone(encoder)).of_pixels(pixels)
+
     def pixels(self, batch_size: int = 64, view: int = 0) -> Iterator[Tensor]:
         """Batches [B, 3, size, size] from 0 to 1, in order, ready for the backbone."""
         pictures, backbone = self._lent(), self._encoder.backbone

@@ -91,7 +91,7 @@ class ViT(Backbone):
     @torch.no_grad()
     def query(self, embedded: Tensor) -> Tensor:
         """The feature without prompts, by which a method chooses each image's own."""
-        return self.finish(self.run(embedded))[0]
+        return self.feature(embedded)
 
     @staticmethod
     def join(tokens: Tensor, prompt: Tensor) -> Tensor:

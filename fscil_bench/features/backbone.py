@@ -53,6 +53,14 @@ class Backbone(nn.Module):
     def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         return self.encode((pixels - self.mean) / self.std)
 
+    def outputs_given(self, pixels: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+        """Override it if `encode` needs the frozen backbone's feature. The store then hands that over."""
+        return self.outputs(pixels)
+
+    @property
+    def takes_query(self) -> bool:
+        return type(self).outputs_given is not Backbone.outputs_given
+
     def forward(self, pixels: Tensor) -> Tensor:
         return self.outputs(pixels)[0]
 

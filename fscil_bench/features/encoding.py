@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -78,35 +78,47 @@ class Pass:
 
     @contextmanager
     def over(
-        self, batches: Iterable[Batch], framing: Framing, view: int
+        self, batches: Iterable[Batch], framing: Framing, view: int, queries: Mapping[bytes, Tensor]
     ) -> Iterator[Iterator[tuple[Batch, Features]]]:
-        """Each batch with its features, in order."""
+        """Each batch with its features, in order. `queries` are by digest, if the backbone takes any."""
         size, threads = self._backbone.size, torch.get_num_threads()
+
+        def encoded(batch: Batch, pixels: Tensor) -> Features:
+            return self(pixels, torch.stack([queries[p.digest] for p in batch]) if queries else None)
+
         with undisturbed(self._backbone.mean.device):
             if self._streams == 1:
-                yield ((batch, self(pixels)) for batch, pixels in rendered(batches, size, framing, view))
+                yield ((b, encoded(b, pixels)) for b, pixels in rendered(batches, size, framing, view))
                 return
             pool = ThreadPoolExecutor(self._streams, "", _use_threads, (threads // self._streams,))
             try:
                 yield _ahead(
-                    pool, lambda b: self(_pixels(b, size, framing, view)), batches, 2 * self._streams
+                    pool, lambda b: encoded(b, _pixels(b, size, framing, view)), batches, 2 * self._streams
                 )
             finally:
                 pool.shutdown(cancel_futures=True)
                 torch.set_num_threads(threads)  # What new threads start with.
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Features:
-        """Float32, on the backbone's device."""
+    def __call__(self, pixels: Tensor, query: Tensor | None = None) -> Features:
+        """From pixels up to 255. Float32, on the backbone's device."""
         backbone, device = self._backbone, self._backbone.mean.device
-        # Kernels are chosen by shape, so a short batch is padded to keep every bit the same.
-        padded = backbone.mean.new_zeros(batch_size(backbone), *pixels.shape[1:])
-        padded[: len(pixels)] = pixels.to(device)
+        padded = self._padded(pixels).div_(255)
         with torch.autocast(device.type, torch.bfloat16, self._casts), copy(self._kernels) or nullcontext():
-            outputs = backbone.outputs(padded.div_(255))
+            outputs = (
+                backbone.outputs(padded)
+                if query is None
+                else backbone.outputs_given(padded, self._padded(query))
+            )
         pooled, tokens = (output.float() for output in outputs)
         features = {"all": tokens} if self._all_tokens else {"cls": pooled, "mean": tokens.mean(1)}
         return {name: value[: len(pixels)].clone() for name, value in features.items()}
+
+    def _padded(self, rows: Tensor) -> Tensor:
+        """Kernels are chosen by shape, so a short batch is padded to keep every bit the same."""
+        padded = self._backbone.mean.new_zeros(batch_size(self._backbone), *rows.shape[1:])
+        padded[: len(rows)] = rows.to(padded.device)
+        return padded
 
 
 def streams_for(threads: int) -> int:

@@ -40,10 +40,13 @@ class Encoder:
         self.weights, self._changes = identity.weights_digest(backbone), identity.changes(backbone)
         self._probes: dict[int, Features] = {}
         self._shelves: dict[tuple[bool, int], Shelf] = {}
+        self._frozen: Encoder | None = None  # Whose features are the backbone's queries.
 
     def with_backbone(self, backbone: Backbone) -> "Encoder":
         """The like encoder for a backbone that a method or an adaptation has changed."""
-        return Encoder(backbone, self.framing, self.store, self.precision)
+        changed = Encoder(backbone, self.framing, self.store, self.precision)
+        changed._frozen = self if backbone.takes_query else None
+        return changed
 
     def features(self, pictures: Sequence[Picture], tokens: Tokens = "cls", view: int = 0) -> Tensor:
         if not pictures:
@@ -51,6 +54,12 @@ class Encoder:
         self.fill(pictures, tokens, view)
         features = self._shelf(tokens, view).read([picture.digest for picture in pictures], tokens)
         return features.to(self.backbone.mean.device)
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
+        """For images that are no data set's, so nothing is stored."""
+        encode = self._pass("cls")
+        with undisturbed(self.backbone.mean.device):
+            return torch.cat([encode(255 * some)["cls"] for some in pixels.split(batch_size(self.backbone))])
 
     def missing(self, pictures: Sequence[Picture], tokens: Tokens = "cls", view: int = 0) -> list[Picture]:
         return self._missing(pictures, tokens, view, self.store.audits)
@@ -82,7 +91,7 @@ class Encoder:
 
     def _encode(self, missing: list[Picture], tokens: Tokens, view: int) -> None:
         keep_small_blocks()
-        shelf = self._shelf(tokens, view)
+        shelf, queries = self._shelf(tokens, view), self._queries(missing, view)
         piece_size = PIECE_IMAGES_ALL_TOKENS if tokens == "all" else PIECE_IMAGES
         piece: list[tuple[Sequence[Picture], Features]] = []
 
@@ -105,7 +114,7 @@ class Encoder:
                     yield from _split(still_missing, batch_size(self.backbone))
 
             try:
-                with self._pass(tokens).over(batches(), self.framing, view) as encoded:
+                with self._pass(tokens).over(batches(), self.framing, view, queries) as encoded:
                     for batch, features in encoded:
                         if sum(len(batch) for batch, _ in piece) >= piece_size:
                             put_piece()  # While a GPU works on this batch.
@@ -148,14 +157,21 @@ class Encoder:
             for digest in random.SystemRandom().sample(digests, min(each, len(digests)))
         }
         verdicts = dict.fromkeys(held, True)
-        batches = _split([pictures[digest] for digest in sample], batch_size(self.backbone))
-        with self._pass(tokens).over(batches, self.framing, view) as encoded:
+        chosen = [pictures[digest] for digest in sample]
+        batches, queries = _split(chosen, batch_size(self.backbone)), self._queries(chosen, view)
+        with self._pass(tokens).over(batches, self.framing, view, queries) as encoded:
             for batch, features in track(encoded, "Checking stored features", len(batches)):
                 for row, picture in enumerate(batch):
                     stored = {kind: shelf.read([picture.digest], kind) for kind in shelf.kinds}
                     fresh = {kind: rows[row : row + 1].cpu() for kind, rows in features.items()}
                     verdicts[sample[picture.digest]] &= identity.agree(stored, fresh, self.precision)
         return verdicts
+
+    def _queries(self, pictures: Sequence[Picture], view: int) -> dict[bytes, Tensor]:
+        if self._frozen is None:
+            return {}
+        features = self._frozen.features(pictures, "cls", view)
+        return {picture.digest: row for picture, row in zip(pictures, features, strict=True)}
 
     def _pass(self, tokens: Tokens) -> Pass:
         return Pass(self.backbone, self.precision, tokens == "all", untouched=self._changes is None)
@@ -181,6 +197,7 @@ class Encoder:
                 "tokens": "all" if tokens == "all" else "cls+mean",  # One pass gives both.
                 "precision": self.precision,
                 **({"structure": self._changes} if self._changes else {}),
+                **({"queries": [self._frozen.weights, self._frozen._changes]} if self._frozen else {}),
             }
             self._shelves[tokens == "all", view] = self.store.shelf(key, self._probes[view])
         return self._shelves[tokens == "all", view]

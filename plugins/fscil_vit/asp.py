@@ -103,7 +103,7 @@ class AspTraining(nn.Module):
         if count < len(images):
             [rows] = class_balanced(labels, max(count, len(session.classes)), 1)(torch.default_generator)
             images, labels = images[rows], labels[rows]
-        anchors = images[most_typical(vit.features_of(images), labels)]
+        anchors = images[most_typical(images.features(encoder=vit), labels)]
         self.anchor_tokens = torch.cat([vit.embedded(pixels) for pixels in anchors.pixels()])
         self.anchor_queries = anchors.features()
         self.searched += len(images)
@@ -131,10 +131,10 @@ class Asp(Method):
         else:
             vit = self.state["vit"]
             vit.average = vit.mean_prompt(mean_query).lerp(vit.average, self.options.ema)
-        self.append("means", normalize(vit.means_of(session)))
+        self.append("means", normalize(class_means(session.images.features(encoder=vit), session.labels)))
 
     def predict(self, images: Images) -> Tensor:
-        return normalize(self.state["vit"].features_of(images)) @ self.state["means"].T
+        return normalize(images.features(encoder=self.state["vit"])) @ self.state["means"].T
 
     def _trained(self, session: Session, mean_query: Tensor) -> AspViT:
         vit, schedule = AspViT(session.backbone()), self.options.base_schedule()

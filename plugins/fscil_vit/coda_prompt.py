@@ -63,7 +63,7 @@ class CodaViT(PoolViT):
 
     def prompted(self, tokens: Tensor, query: Tensor) -> Tensor:
         halves = zip(*self.prefixes(query).chunk(2, 2), strict=True)
-        return self.finish(self.run(tokens, prefixes=dict(enumerate(halves))))[0]
+        return self.feature(self.run(tokens, prefixes=dict(enumerate(halves)), stop=BLOCKS), start=BLOCKS)
 
     def new_head(self, classes: int) -> nn.Linear:
         return nn.Linear(self.dim, classes)

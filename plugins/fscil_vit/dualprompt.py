@@ -33,7 +33,7 @@ class DualViT(PoolViT):
             expert = self.experts[nearest].movedim(0, 2)
         by_block = zip(GENERAL_BLOCKS + EXPERT_BLOCKS, [*self.general, *expert], strict=True)
         prefixes = {block: (keys, values) for block, (keys, values) in by_block}
-        return self.finish(self.run(tokens, prefixes=prefixes))[0]
+        return self.feature(self.run(tokens, prefixes=prefixes, stop=len(prefixes)), start=len(prefixes))
 
     def key_loss(self, query: Tensor) -> Tensor:
         return -cosine_similarity(query, self.keys[-1:]).mean()

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_bench import Images, Method, Schedule, Session, TrainingOptions, Uses, train
+from fscil_bench import Images, Method, Schedule, Session, TrainingOptions, Uses, class_means, train
 
 from .crops import SMALLEST, cropped
 from .queried import QueriedViT
@@ -76,12 +76,11 @@ class PoolMethod(Method):
         )
         self.append("weights", head.weight.detach())
         self.append("biases", head.bias.detach())
-        self.append(
-            "means", normalize(vit.means_of(session))
-        )  # For either head, so both share a base session.
+        # For either head, so that both share a base session.
+        self.append("means", normalize(class_means(session.images.features(encoder=vit), session.labels)))
 
     def predict(self, images: Images) -> Tensor:
-        features = self.state["vit"].features_of(images)
+        features = images.features(encoder=self.state["vit"])
         if self.options.head == "means":
             return normalize(features) @ self.state["means"].T
         return features @ self.state["weights"].T + self.state["biases"]

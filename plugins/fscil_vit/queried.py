@@ -1,12 +1,8 @@
 """A ViT that makes each image's prompts from a query, the frozen ViT's feature of that image."""
 
-import torch
 from torch import Tensor
 
-from fscil_bench import Images, Session, ViT, class_means
-
-BATCH = 64
-IMAGES_A_TICK = 2048  # Of the progress bar.
+from fscil_bench import ViT
 
 
 class QueriedViT(ViT):
@@ -17,15 +13,11 @@ class QueriedViT(ViT):
     def embedded(self, pixels: Tensor) -> Tensor:
         return self.embed((pixels - self.mean) / self.std)
 
-    @torch.no_grad()
-    def features_of(self, images: Images) -> Tensor:
-        """The queries of plain images come from the store, which saves one pass of the two."""
-        self.eval()
-        batches = zip(images.pixels(BATCH), images.features().split(BATCH), strict=True)
-        return torch.cat([self.prompted(self.embedded(pixels), query) for pixels, query in batches])
+    def encode(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = self.embed(normalised)
+        features = self.prompted(tokens, self.query(tokens))
+        return features, features[:, None]
 
-    def means_of(self, session: Session) -> Tensor:
-        session.images.features()  # All at once, under one progress bar.
-        parts = session.track(torch.arange(len(session.images)).split(IMAGES_A_TICK), "Class means")
-        features = torch.cat([self.features_of(session.images[rows]) for rows in parts])
-        return class_means(features, session.labels)
+    def outputs_given(self, pixels: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.prompted(self.embedded(pixels), query)
+        return features, features[:, None]

@@ -98,7 +98,9 @@ class Smp(Method):
         def draw_features(_: object) -> None:
             rows = draw_shots(torch.default_generator)[0].to(self.device)
             rows = rows[session.labels[rows].argsort(stable=True)]
-            new = [backbone(crop_batch(shots[some])) for some in rows.split(CROPS_A_BATCH)]
+            new = [
+                session.images.encode(crop_batch(shots[some]), backbone) for some in rows.split(CROPS_A_BATCH)
+            ]
             features.copy_(torch.cat([self.old_features(options.draws).flatten(0, 1), *new]))
 
         def loss(batch: Tensor, rows: Tensor) -> Tensor:

@@ -205,3 +205,30 @@ def test_bfloat16_is_refused_before_the_work_on_a_processor_without_it(run, tmp_
     with pytest.raises(UserError, match="no bfloat16"):
         run("ncm", precision="bfloat16")
     assert not list(tmp_path.glob("cache/features/*"))
+
+
+class Doubled(Backbone):
+    """Its feature is twice the frozen one, by either route."""
+
+    def encode(self, normalised):
+        pooled, tokens = super().encode(normalised)
+        return 2 * pooled, tokens
+
+    def outputs_given(self, pixels, query):
+        return 2 * query, query[:, None]
+
+
+@pytest.mark.parametrize("view", [0, 1])
+def test_a_backbone_that_takes_queries_gets_each_images_own(tmp_path, view):
+    frozen, plain = encoder(tmp_path, toy()), toy()
+    queried = frozen.with_backbone(Doubled(plain.name, plain.network, plain.size))
+    found = queried.features(PICTURES[::-1], view=view)
+    assert torch.equal(found, 2 * frozen.features(PICTURES[::-1], view=view))
+    queried.audit(PICTURES, view=view)
+
+
+def test_pixels_of_a_methods_own_get_the_stores_features_and_leave_nothing(tmp_path):
+    pixels = torch.tensor(np.stack([render(picture, 16, "resize") for picture in PICTURES])) / 255
+    found = encoder(tmp_path, toy_vit()).of_pixels(pixels.permute(0, 3, 1, 2))
+    torch.testing.assert_close(found, right(toy_vit()), atol=1e-4, rtol=0)
+    assert not list(tmp_path.rglob("*.safetensors"))

@@ -111,11 +111,11 @@ def test_encoding_leaves_the_random_state_alone(tmp_path, pictures):
 def test_ctrl_c_keeps_what_is_encoded(cli, run, monkeypatch):
     real, calls = Pass.__call__, []
 
-    def interrupted(self, pixels):
+    def interrupted(self, pixels, query):
         if len(calls) == 6:
             raise KeyboardInterrupt
         calls.append(len(pixels))
-        return real(self, pixels)
+        return real(self, pixels, query)
 
     with monkeypatch.context() as patch:
         patch.setattr(Pass, "__call__", interrupted)

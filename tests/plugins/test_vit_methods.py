@@ -269,3 +269,20 @@ def test_refusals(tmp_path, run):
     for method in ("l2p", "smp"):
         with pytest.raises(UserError, match=r"not a (plain )?ViT"):
             run(method, backbone="toy-resnet")
+
+
+@pytest.mark.parametrize("method", ["l2p", "dualprompt", "coda-prompt"])
+def test_the_second_head_encodes_nothing(tmp_path, monkeypatch, method):
+    def scores(head):
+        rig = Rig(method, {"device": "cpu", "head": head}, tmp_path)
+        return rig.scores(rig.taught(way=4))
+
+    linear = scores("linear")
+    monkeypatch.setattr("fscil_bench.features.store.Encoder._encode", None)
+    assert not torch.allclose(scores("means"), linear)
+
+
+@pytest.mark.parametrize("make", [l2p.L2pViT, dualprompt.DualViT, asp.AspViT])
+def test_a_given_query_changes_no_feature(make):
+    vit, images = make(toy_vit()).eval(), pixels(3)
+    close(vit.outputs_given(images, toy_vit()(images))[0], vit(images), atol=1e-4, rtol=0)
