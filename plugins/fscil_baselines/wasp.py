@@ -31,6 +31,7 @@ class WaspOptions(TrainingOptions, WhitenedOptions):
     rank: int = Field(16, ge=1, description="Of the LoRA on queries, keys and values.")
     margin: float = Field(0.1, ge=0, lt=1, description="Taken from the true class's cosine in training.")
     dropped: float = Field(0.5, ge=0, le=0.9, description="Share of patches left out in training.")
+    smallest_crop: float = Field(0.5, gt=0, le=1, description="Share of the area, in training.")
     frozen_weight: float = Field(1, ge=0, description="Of the frozen feature, beside the adapted one.")
     views: int = Field(0, ge=0, description="Stored augmented views of each training image.")
 
@@ -82,7 +83,11 @@ class Wasp(WhitenedNcm):
         )
         self.short_schedule = (schedule.images or schedule.epochs * len(session.images)) < budget
         augment = Compose(
-            [v2.RandomResizedCrop(vit.size, (0.5, 1)), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+            [
+                v2.RandomResizedCrop(vit.size, (self.options.smallest_crop, 1)),
+                v2.RandomHorizontalFlip(),
+                v2.PILToTensor(),
+            ]
         )
         model = nn.ModuleList([vit, head])
         session.report(
