@@ -44,7 +44,7 @@ class Wasp(WhitenedNcm):
     """
 
     name = "wasp"
-    version = "2"
+    version = "3"
     Options = WaspOptions
     options: WaspOptions
     quick_options: ClassVar[dict[str, Any]] = {"image_budget": 64, "rank": 2}
@@ -82,13 +82,10 @@ class Wasp(WhitenedNcm):
             Schedule(1, 1e-3, 64, 0, adam=True, images=budget, warmup=0.1, clip=1)
         )
         self.short_schedule = (schedule.images or schedule.epochs * len(session.images)) < budget
-        augment = Compose(
-            [
-                v2.RandomResizedCrop(vit.size, (self.options.smallest_crop, 1)),
-                v2.RandomHorizontalFlip(),
-                v2.PILToTensor(),
-            ]
-        )
+        # Bicubic, as plain images are: small ones look very different when they are enlarged bilinearly.
+        areas, bicubic = (self.options.smallest_crop, 1), v2.InterpolationMode.BICUBIC
+        crop = v2.RandomResizedCrop(vit.size, areas, interpolation=bicubic)
+        augment = Compose([crop, v2.RandomHorizontalFlip(), v2.PILToTensor()])
         model = nn.ModuleList([vit, head])
         session.report(
             **train(session, "adapting", model, Augmented(session.images, augment), loss, schedule)
