@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from torch import Tensor
 
 from ..features.backbone import Backbone
+from ..features.settings import Precision
 from ..support.errors import UserError
 from ..support.terminal import track
 from .images import Images, positions
@@ -49,6 +50,7 @@ class Session:
     _totals: Totals | None = field(default=None, repr=False)
     _on_log: Callable[[int, dict[str, float]], None] = field(default=lambda *_: None, repr=False)
     _encode_text: Callable[[Sequence[str]], Tensor] | None = field(default=None, repr=False)
+    precision: Precision = "float32"  # Of the run: `--precision`.
     reports: dict[str, Any] = field(default_factory=dict)
     kept: list[int] | None = None  # The rows given to `keep`.
     trained_images: int = 0  # `train` adds to it, and so should a loop of the method's own.

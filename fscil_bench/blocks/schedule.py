@@ -36,7 +36,7 @@ class Schedule:
     clip: float | None = None  # The largest norm of the whole gradient.
     frozen_norm: bool = False  # Batch norm uses its stored statistics, and keeps them.
     momentum: float = 0.9
-    precision: Precision = "auto"  # bfloat16 on a GPU that has it, and otherwise float32.
+    precision: Precision = "auto"  # bfloat16 on a GPU that has it, and otherwise the run's.
 
     def rate(self, epoch: float) -> float:
         return self.lr * self.decayed(epoch, self.epochs)
@@ -85,7 +85,7 @@ class TrainingOptions(Options):
     )
     lr: float | None = Field(None, gt=0, description="Of the base session, if not the paper's.")
     batch_size: int | None = Field(None, ge=2, description="Of the base session, if not the paper's.")
-    train_precision: Precision = Field("auto", description="'auto' is bfloat16 on a GPU, float32 on a CPU.")
+    train_precision: Precision = Field("auto", description="'auto' is bfloat16 on a GPU, else --precision.")
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -13,13 +14,14 @@ from ..api.session import Session
 from ..support.errors import UserError
 from ..support.memory import keeping_all_blocks
 from ..support.terminal import progress
-from .augment import seed_all
+from .augment import Augmented, seed_all
 from .checkpoint import Checkpoint
 from .feeding import Inputs, feed, plan
 from .precision import repeatable, with_any_kernel
 from .samplers import Sampler, shuffled
 from .schedule import Group, Schedule
 from .steps import Loss, Moment, Stepper, Tally
+from .stored import Stored
 
 Hook = Callable[[Moment], object]
 
@@ -56,6 +58,8 @@ def train(
     example = sampler(torch.Generator())
     epoch_steps, steps = len(example), schedule.total_steps(len(example), sum(map(len, example)))
     epochs = math.ceil(steps / epoch_steps)
+    if session.precision == "bfloat16" and isinstance(inputs, Augmented | Stored):  # They feed a backbone.
+        schedule = replace(schedule, bfloat16=True)
     model.to(device)
     optimizer = optimizer or schedule.optimizer(model, groups)
     own_scheduler = scheduler(optimizer, steps) if scheduler else None

@@ -226,6 +226,7 @@ class Learner:
             _totals=totals,
             _on_log=partial(self.occasion.on_log, self.sessions),
             _encode_text=getattr(self.encoder.backbone, "encode_text", None),
+            precision=self.encoder.precision,
         )
 
     def _tensor(self, labels: np.ndarray) -> Tensor:

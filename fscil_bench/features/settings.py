@@ -17,4 +17,4 @@ class BackboneSettings(Options):
         None, ge=8, le=2048, description="In pixels. The default is the backbone's."
     )
     pool: Literal["token", "avg"] | None = Field(None, description="The feature: class token or patch mean.")
-    precision: Precision = Field("float32", description="Of encoding.")
+    precision: Precision = Field("float32", description="Of encoding, and of training a backbone on a CPU.")

@@ -7,7 +7,8 @@ import psutil
 import pytest
 import torch
 
-from fscil_bench.features.kernels import PlainAttention
+from fscil_bench.blocks.steps import Stepper
+from fscil_bench.features.kernels import PlainAttention, has_bfloat16
 from fscil_bench.features.toys import toy_vit
 from fscil_bench.support.memory import keeping_all_blocks
 
@@ -30,3 +31,24 @@ def test_freed_memory_is_kept_during_training_and_given_back_after():
         del block
         assert process.memory_info().rss > full - size / 2
     assert process.memory_info().rss < full - size / 2
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="The processor has no bfloat16.")
+@pytest.mark.parametrize(
+    ("flags", "mixed"),
+    [
+        ({}, False),
+        ({"precision": "bfloat16"}, True),
+        ({"precision": "bfloat16", "train_precision": "float32"}, False),
+    ],
+)
+def test_the_runs_precision_trains_the_backbone_and_no_head(run, monkeypatch, flags, mixed):
+    seen, step = {}, Stepper.step
+
+    def noting(self, batch, rows, moment):
+        seen[batch.ndim] = self._mixed
+        return step(self, batch, rows, moment)
+
+    monkeypatch.setattr(Stepper, "step", noting)
+    run("smp", backbone="toy-vit", image_budget=32, later_epochs=1, draws=8, **flags)
+    assert seen == {4: mixed, 2: False}
