@@ -26,7 +26,7 @@ from fscil_bench import (
 
 from .whitened_ncm import WhitenedNcm, WhitenedOptions
 
-IMAGES, MOST_EPOCHS = 30_000, 10
+IMAGES, MOST_EPOCHS = 30_000, 3
 START_IMAGES = 16  # Of each class, for the head's first rows.
 
 
