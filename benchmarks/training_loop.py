@@ -1,8 +1,9 @@
 """The training loop, with its decoding, augmentation and checkpoints, against bare passes on ready tensors.
 
-python benchmarks/training_loop.py
+python benchmarks/training_loop.py [bfloat16]
 """
 
+import sys
 import tempfile
 from contextlib import suppress
 
@@ -22,7 +23,7 @@ class Measured(Exception):
     """Ends the run once the base session has served."""
 
 
-def measure(dataset: str, backbone: str, batch: int, steps: int) -> None:
+def measure(dataset: str, backbone: str, batch: int, steps: int, precision: str) -> None:
     class Probe(Method):
         name = "probe"
         uses = Uses(trains_backbone=True)
@@ -32,13 +33,14 @@ def measure(dataset: str, backbone: str, batch: int, steps: int) -> None:
             model = nn.Sequential(encoder, nn.Linear(encoder.width, len(session.classes))).to(self.device)
             inputs = Augmented(session.images, crop_and_flip(encoder.size, strong=True))
             ready, stages = inputs[range(batch), 0].to(self.device) / 255, iter(range(99))
+            mixed = self.device.type == "cuda" or precision == "bfloat16"
 
             def loss(pixels: Tensor, rows: Tensor) -> Tensor:
                 return cross_entropy(model(pixels), session.labels[rows])
 
             def bare() -> None:
                 for _ in range(steps):
-                    with torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"):
+                    with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
                         value = loss(ready, torch.arange(batch))
                     model.train().zero_grad()
                     value.backward()
@@ -61,9 +63,11 @@ def measure(dataset: str, backbone: str, batch: int, steps: int) -> None:
             raise Measured
 
     with tempfile.TemporaryDirectory() as scratch, suppress(Measured):
-        fscil_bench.run(Probe, dataset, backbone=backbone, cache_dir=scratch, results_dir=scratch)
+        fscil_bench.run(
+            Probe, dataset, backbone=backbone, precision=precision, cache_dir=scratch, results_dir=scratch
+        )
 
 
 if __name__ == "__main__":
     for case in CASES:
-        measure(*case)
+        measure(*case, sys.argv[1] if sys.argv[1:] else "float32")
