@@ -21,7 +21,7 @@ from fscil_bench import Split, Uses, class_means
 from fscil_bench.data.settings import ProtocolSettings
 from fscil_bench.discovery.registry import Registry
 from fscil_bench.engine.scenario import Scenario, load_dataset
-from fscil_bench.features.onednn import FastLinearLayers
+from fscil_bench.features.onednn import fast_linear_layers
 
 BATCH = 4  # Larger batches are slower on a CPU.
 
@@ -74,7 +74,7 @@ if __name__ == "__main__":
             "ncm", "cub200", backbone=backbone, device="cpu", cache_dir=scratch, results_dir=scratch
         )
     between = time.perf_counter()
-    with FastLinearLayers():  # The store's kernels, so that the ratio is that of the loops alone.
+    with fast_linear_layers():  # The store's kernels, so that the ratio is that of the loops alone.
         accuracies, passes = plain_loop(backbone)
     our_seconds, plain_seconds = between - started, time.perf_counter() - between
     print(f"fscil-bench: {our_seconds:.0f} s, {ours.cost.backbone_images} passes")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ..features.kernels import PlainAttention
+from ..features.kernels import plain_attention
 from ..support.terminal import Bar
 from .precision import uses_bfloat16, with_any_kernel
 from .schedule import Schedule
@@ -44,7 +44,7 @@ class Stepper:
         self._epoch_steps, self._device = epoch_steps, device
         self._rates = [group["lr"] for group in optimizer.param_groups]
         self._mixed = uses_bfloat16(schedule, device)
-        self._kernels = PlainAttention() if self._mixed and device.type == "cpu" else nullcontext()
+        self._kernels = plain_attention() if self._mixed and device.type == "cpu" else nullcontext()
         self._arguments = 3 if _required_arguments(loss) == 3 else 2
 
     def step(self, batch: Any, rows: Tensor, moment: Moment) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from ..data.views import Framing, render
 from ..support.essence import MODULE_INTERNALS, essence
 from .backbone import Backbone
 from .encoding import Features, undisturbed
-from .onednn import FastLinearLayers
+from .onednn import fast_linear_layers
 
 # Relative to a feature's length. Processors differ by some millionths in float32.
 ROUNDING = {"float32": 1e-4, "bfloat16": 0.1}
@@ -91,7 +91,7 @@ def _structure(backbone: Backbone) -> str:
 def probe(backbone: Backbone, framing: Framing, view: int) -> Features:
     """Outputs for one fixed picture. They show what no digest can, such as a change in a library."""
     device = backbone.mean.device
-    with undisturbed(device), FastLinearLayers() if device.type == "cpu" else nullcontext():
+    with undisturbed(device), fast_linear_layers() if device.type == "cpu" else nullcontext():
         pixels = torch.tensor(render(_picture(), backbone.size, framing, view).copy())
         pixels = pixels.permute(2, 0, 1)[None].contiguous().to(backbone.mean)
         pooled, tokens = backbone.outputs(pixels / 255)

@@ -47,7 +47,7 @@ class FrozenKernels(TorchFunctionMode):
         elif func is functional.gelu and args and args[0] is self._activated:
             self._activated = None
             return args[0]
-        elif func is functional.scaled_dot_product_attention and torch.is_autocast_enabled("cpu"):
+        elif func is functional.scaled_dot_product_attention:
             func = _attention
         return func(*args, **(kwargs or {}))
 
@@ -68,18 +68,9 @@ class FrozenKernels(TorchFunctionMode):
         return output
 
 
-class PlainAttention(TorchFunctionMode):
+def plain_attention() -> onednn.Swapped:
     """For training in bfloat16 on a CPU, where the fused kernel's backward pass is slower still."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        fused = func is functional.scaled_dot_product_attention and torch.is_autocast_enabled("cpu")
-        return (_attention if fused else func)(*args, **(kwargs or {}))
+    return onednn.Swapped(functional.scaled_dot_product_attention, _attention)
 
 
 def _weights_before_gelu(network: nn.Module) -> set[int]:
@@ -107,7 +98,8 @@ def _weights_before_gelu(network: nn.Module) -> set[int]:
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
     """Without AMX, torch's fused kernel is no faster in bfloat16 than in float32. Plain products are."""
-    if len(args) != 3 or any(map(_is_set, kwargs.values())) or torch.cpu._is_amx_tile_supported():
+    pays = torch.is_autocast_enabled("cpu") and not torch.cpu._is_amx_tile_supported()
+    if not pays or len(args) != 3 or any(map(_is_set, kwargs.values())):
         return functional.scaled_dot_product_attention(*args, **kwargs)
     queries, keys, values = args
     return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(-1) @ values

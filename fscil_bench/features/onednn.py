@@ -93,8 +93,12 @@ class _OneDnn(torch.autograd.Function):
         return functional.linear(changes[0], weight, changes[2]) + functional.linear(input, changes[1])
 
 
-class FastLinearLayers(TorchFunctionMode):
-    """Within this, any network's linear layers go through `linear`."""
+class Swapped(TorchFunctionMode):
+    """Within this, any network's calls of `usual` go to `faster`."""
+
+    def __init__(self, usual: Callable[..., Tensor], faster: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self._usual, self._faster = usual, faster
 
     def __torch_function__(
         self,
@@ -103,4 +107,8 @@ class FastLinearLayers(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        return (linear if func is functional.linear else func)(*args, **(kwargs or {}))
+        return (self._faster if func is self._usual else func)(*args, **(kwargs or {}))
+
+
+def fast_linear_layers() -> Swapped:
+    return Swapped(functional.linear, linear)

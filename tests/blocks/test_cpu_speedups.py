@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fscil_bench.blocks.steps import Stepper
-from fscil_bench.features.kernels import PlainAttention, has_bfloat16
+from fscil_bench.features.kernels import has_bfloat16, plain_attention
 from fscil_bench.features.toys import toy_vit
 from fscil_bench.support.memory import keeping_all_blocks
 
@@ -16,7 +16,7 @@ from fscil_bench.support.memory import keeping_all_blocks
 def test_plain_attention_in_bfloat16_has_float32s_gradient():
     vit, pixels = toy_vit(), torch.rand(4, 3, 16, 16, generator=torch.manual_seed(0), requires_grad=True)
     [exact] = torch.autograd.grad(vit(pixels)[:, 0].sum(), pixels)
-    with torch.autocast("cpu", torch.bfloat16), PlainAttention():
+    with torch.autocast("cpu", torch.bfloat16), plain_attention():
         features = vit(pixels)
     [rough] = torch.autograd.grad(features[:, 0].sum(), pixels)
     assert (rough - exact).norm() < 0.05 * exact.norm()
