@@ -22,6 +22,7 @@ from ..discovery.versions import running
 from ..features.store import Encoder, check_pictures
 from ..results.result import ModelKey
 from ..support.errors import UserError
+from ..support.terminal import progress
 from . import base_session
 from .adapting import adapt
 from .history import History
@@ -128,13 +129,14 @@ class Learner:
     def answers(self, pictures: Sequence[Picture]) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Each chunk's scores, with the features that the method read for them, if any."""
         seed_everything(self.key.seed, self.sessions - 1, 1)
-        with running(type(self.method)):
+        with running(type(self.method)), progress("Predicting", len(pictures)) as bar:
             for start in range(0, len(pictures), PREDICT_CHUNK):
                 chunk = pictures[start : start + PREDICT_CHUNK]
                 with lending(f"Method '{self.method.name}'", self.sessions - 1) as loan:
                     with torch.no_grad():
                         scores = self.method.predict(Images(chunk, self.encoder, loan))
                     check_scores(scores, (len(chunk), len(self.class_names)))
+                bar.advance(len(chunk))
                 read = loan.last_features
                 yield (
                     scores.detach().cpu(),

@@ -26,6 +26,12 @@ def test_run_prints_a_table_and_saves_the_result(cli, tmp_path):
     )
 
 
+def test_a_log_shows_how_far_a_long_test_has_got(cli, monkeypatch):
+    monkeypatch.setattr("fscil_bench.support.terminal.LOG_EVERY_SECONDS", -1)
+    monkeypatch.setattr("fscil_bench.engine.learner.PREDICT_CHUNK", 100)
+    assert "Predicting: 200/" in cli(*RUN).stderr
+
+
 def test_json_is_alone_on_standard_output(cli, tmp_path):
     (tmp_path / "loud.py").write_text(
         "from fscil_baselines.ncm import NearestClassMean\nprint('importing')\n"
