@@ -22,6 +22,7 @@ class AspOptions(SgdOptions):
     anchor_weight: float = Field(0.1, ge=0, description="Of the pull towards each class's anchor image.")
     kl_weight: float = Field(0.001, ge=0, description="Of the prompts' divergence from a unit Gaussian.")
     start_scale: float = Field(1, gt=0, description="Of the head's logits. It is learnt, but slowly.")
+    start_spread: float = Field(0, ge=0, description="The deviation of the learned tokens' random start.")
     ema: float = Field(0.99, ge=0, le=1, description="The share of the average prompt that a session keeps.")
 
 
@@ -81,6 +82,8 @@ class AspTraining(nn.Module):
         super().__init__()
         self.vit, self.anchor_weight, self.kl_weight = vit, options.anchor_weight, options.kl_weight
         self.head = random_head(classes, vit.dim, scale=options.start_scale, learn_scale=True)
+        if options.start_spread:  # From zero, a layer norm gives the first step's direction full strength.
+            nn.init.normal_(vit.shared, std=options.start_spread)
         self.register_buffer("anchor_tokens", torch.zeros(classes, vit.length, vit.dim))
         self.register_buffer("anchor_queries", torch.zeros(classes, vit.dim))
         self.register_buffer("searched", torch.tensor(0))

@@ -129,6 +129,12 @@ def test_asps_loss_adds_the_pull_to_the_anchor_and_the_divergence():
     assert loss.item() == pytest.approx(math.log(2) + 0.1 * pull + 0.001 * kl, abs=1e-5)
 
 
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_asps_learned_tokens_start_with_the_given_spread(spread):
+    model = asp.AspTraining(asp.AspViT(toy_vit()), 2, asp.AspOptions(start_spread=spread))
+    assert model.vit.shared.std().item() == pytest.approx(spread, rel=0.2)
+
+
 def test_a_short_asp_searches_as_many_images_for_anchors_as_it_trains_on(tmp_path):
     rig = Rig("asp", {"device": "cpu", "image_budget": 30, "batch_size": 10}, tmp_path)
     builder = Builder("asp", ModelSettings, rig.flags)
