@@ -1,5 +1,6 @@
 """What a method is handed in one session."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,8 @@ class Session:
     _totals: Totals | None = field(default=None, repr=False)
     _on_log: Callable[[int, dict[str, float]], None] = field(default=lambda *_: None, repr=False)
     _encode_text: Callable[[Sequence[str]], Tensor] | None = field(default=None, repr=False)
+    _clock: Callable[[], float] = field(default=time.perf_counter, repr=False)
+    _resumed_seconds: float = field(default=0, repr=False)  # What checkpoints of an earlier run had cost.
     precision: Precision = "float32"  # Of the run: `--precision`.
     reports: dict[str, Any] = field(default_factory=dict)
     kept: list[int] | None = None  # The rows given to `keep`.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -67,7 +68,10 @@ def train(
     seed = int(torch.randint(2**40, (), generator=session.generator))
     path = session.checkpoint(f"{stage}-{seed}")  # A stage may be trained more than once.
     checkpoint = Checkpoint(path, model, optimizer, own_scheduler)
-    done = checkpoint.resume() or {"epochs": 0, "images": 0, "means": {"loss": 0.0}}
+    done: dict[str, Any] = {"epochs": 0, "images": 0, "seconds": 0, "means": {"loss": 0.0}}
+    done |= checkpoint.resume()
+    session._resumed_seconds += done["seconds"]
+    started = session._clock() - done["seconds"]
     step = min(steps, done["epochs"] * epoch_steps)
     planned = plan(inputs, sampler, seed, done["epochs"], steps, epoch_steps)
     _start_training(model, schedule)
@@ -91,7 +95,8 @@ def train(
             if not math.isfinite(means["loss"]):
                 raise UserError(f"the loss of '{stage}' is {means['loss']}. Lower the learning rate.")
             session.log(step, **{f"{stage}/{name}": value for name, value in means.items()})
-            done = {"epochs": epoch.number + 1, "images": images, "means": means}
+            seconds = session._clock() - started
+            done = {"epochs": epoch.number + 1, "images": images, "seconds": seconds, "means": means}
             checkpoint.save_if_due(done)
     seed_all(seed - 1)
     model.eval().zero_grad()

@@ -1,6 +1,5 @@
 """Trains an adaptation once for its code, its settings and the exact base images."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,18 +20,12 @@ class Adapted(NamedTuple):
     reused_seconds: float
 
 
-def adapt(
-    adaptation: Adaptation,
-    backbone: Backbone,
-    session: Session,
-    path: Path | None,
-    clock: Callable[[], float],
-) -> Adapted:
+def adapt(adaptation: Adaptation, backbone: Backbone, session: Session, path: Path | None) -> Adapted:
     """`path` is where it is stored, if it may be."""
     if path and (stored := stored_work.read(path)):
         say("Using the stored adaptation of this backbone to these base images.")
         return Adapted(stored.tensors, stored.facts["trained_images"], stored.facts["seconds"])
-    started, trained = clock(), session.backbone()
+    started, trained = session._clock(), session.backbone()
     with outside_inputs(type(adaptation)) as looked_outside:
         adaptation.attach(trained)
         adaptation.train(trained.to(backbone.mean.device), session)
@@ -43,6 +36,6 @@ def adapt(
         if name not in old or not torch.equal(tensor, old[name])
     }
     if path and not looked_outside():
-        facts = {"trained_images": session.trained_images, "seconds": clock() - started}
-        stored_work.write(path, weights, facts)
-    return Adapted(weights, session.trained_images, 0)
+        seconds = session._clock() - started + session._resumed_seconds
+        stored_work.write(path, weights, {"trained_images": session.trained_images, "seconds": seconds})
+    return Adapted(weights, session.trained_images, session._resumed_seconds)

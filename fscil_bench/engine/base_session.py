@@ -4,7 +4,6 @@ Nothing is declared. The harness sees which options the session reads, and store
 all of it is in `state` and comes back exactly.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +26,7 @@ from .history import History
 FREE_BYTES, BYTES_PER_SECOND = 1e6, 2e7
 
 
-def learn_once(
-    method: Method,
-    session: Session,
-    backbone: Backbone,
-    history: History,
-    cache: Path,
-    clock: Callable[[], float],
-) -> float:
+def learn_once(method: Method, session: Session, backbone: Backbone, history: History, cache: Path) -> float:
     """`history` holds all but the method's options. Returns the seconds that reused work had cost."""
     folder = (
         cache
@@ -56,10 +48,10 @@ def learn_once(
                 method.short_schedule = facts["short_schedule"]
             session.reports, session.kept, session.trained_images = facts["session"]
             return facts["seconds"]
-    before, started = (_attributes(method), essence(type(method))), clock()
+    before, started = (_attributes(method), essence(type(method))), session._clock()
     with options_read(method.options) as read, outside_inputs(type(method)) as looked_outside:
         method.learn(session)
-    seconds = clock() - started
+    seconds = session._clock() - started + session._resumed_seconds
     if (
         not looked_outside()
         and before == (_attributes(method), essence(type(method)))

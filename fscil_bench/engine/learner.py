@@ -103,7 +103,7 @@ class Learner:
                 session.unlabeled = pool.lent(self.encoder, loan, method.uses.true_labels)
             if self.sessions == 0 and self.occasion.reuses_base_session:
                 self.effort.reused_seconds += base_session.learn_once(
-                    method, session, self.encoder.backbone, self._history, self.store.cache, self.clock
+                    method, session, self.encoder.backbone, self._history, self.store.cache
                 )
             else:
                 method.learn(session)
@@ -118,6 +118,7 @@ class Learner:
         self.chose_replay |= session.kept is not None
         self.effort.trained_images += [0] * bool(self.sessions)
         self.effort.trained_images[-1] += session.trained_images
+        self.effort.reused_seconds += session._resumed_seconds
         self.class_names += class_names
         self.sessions += 1
         return session.reports | scored
@@ -183,7 +184,6 @@ class Learner:
                     self.encoder.backbone,
                     session,
                     path if self.occasion.reuses_adaptation else None,
-                    self.clock,
                 )
             seed_everything(self.key.seed, 0, 0)  # `attach` draws as it did before training.
             self.use_weights(adapted.weights)
@@ -228,6 +228,7 @@ class Learner:
             _totals=totals,
             _on_log=partial(self.occasion.on_log, self.sessions),
             _encode_text=getattr(self.encoder.backbone, "encode_text", None),
+            _clock=self.clock,
             precision=self.encoder.precision,
         )
 

@@ -24,7 +24,7 @@ class Cost(BaseModel, allow_inf_nan=False):
     backbone_images: int
     peak_memory_mb: float
     trained_images: list[int] | None = if_given()  # In each session, with those of reused work.
-    reused_seconds: float | None = if_given()  # What a stored adaptation or base session had cost.
+    reused_seconds: float | None = if_given()  # What stored or resumed training had cost.
 
 
 class About(BaseModel):
