@@ -28,7 +28,7 @@ class Features:
             return self.images[rows].features("all", view)
         if view not in self.held:
             self.held[view] = self.images.features(self.tokens, view)
-        return self.held[view][rows]
+        return self.held[view][rows.to(self.held[view].device, non_blocking=True)]
 
     def first(self, count: int) -> Iterator[Tensor]:
         """The first `count` plain images, a batch at a time."""
@@ -108,7 +108,8 @@ class ExplicitMemory(Method):
 
         def loss(places: Tensor, _: Tensor, moment: Moment) -> Losses:
             rows = orders[moment.epoch][places]
-            classes, targets = (t.to(self.device) for t in labels[rows].unique(return_inverse=True))
+            found = labels[rows].unique(return_inverse=True)
+            classes, targets = (t.to(self.device, non_blocking=True) for t in found)
             augmented = features(rows, 1 + moment.epoch % views) if views else None
             return self.losses(features(rows), augmented, torch.cat([old, new])[classes], targets)
 
