@@ -19,7 +19,8 @@ GAS_ROUNDS, MOST_SHOTS = 10, 128
 class TopicOptions(HeadOptions):
     nodes: int = Field(7, ge=1, description="Of the neural gas, for each base class. Each keeps an image.")
     later_steps: int | None = Field(None, ge=1, description="70, or 120 with a pretrained backbone.")
-    later_lr: float = Field(1e-3, gt=0, description="The authors' 0.1 is for a head without our scale of 16.")
+    later_lr: float = Field(1e-3, gt=0, description="Of the last stage. The authors' 0.1 destroys it here.")
+    head_lr: float = Field(0.1, gt=0, description="Of the head's new rows.")
     anchor_weight: float = Field(350, ge=0, description="Of the loss that holds the old nodes in place.")
 
 
@@ -60,6 +61,7 @@ class Topic(FromCosine):
 
     name = "topic"
     paper = "Tao et al., 2020"
+    version = "2"
     caveat = "our reading; the authors withhold its losses' code"
     Options = TopicOptions
     options: TopicOptions
@@ -113,6 +115,7 @@ class Topic(FromCosine):
             loss,
             Schedule(1, options.later_lr, decay=decay, steps=steps, frozen_norm=True, precision="float32"),
             sampler=draws((torch.arange(count), min(count, MOST_SHOTS))),
+            groups=[{"params": new.parameters(), "lr": options.head_lr}],
         )
         session.report(tuning=facts)
         self.append("rows", normalize(new.weight.detach()))
