@@ -19,7 +19,7 @@ STEPS, EXEMPLARS, MOST_SHOTS, DISTILLED_SHOTS, TEMPERATURE, HIDDEN = 100, 50, 12
 
 class BiDistOptions(StartOptions):
     later_steps: int = Field(STEPS, ge=1, description="Of each later session.")
-    later_lr: float = Field(1e-3, gt=0, description="Of the last stage and the head.")
+    later_lr: float = Field(1e-4, gt=0, description="Of the last stage and the head.")
 
 
 def perceptron(inputs: int, outputs: int) -> nn.Sequential:

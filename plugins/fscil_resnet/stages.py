@@ -31,6 +31,12 @@ def trainable_tail(backbone: Backbone, first: int = -1) -> nn.Sequential:
     return tail(backbone, first).requires_grad_()
 
 
+def trainable_block(backbone: Backbone) -> nn.Sequential:
+    """From the maps that enter the last block to the feature, with all before it frozen."""
+    backbone.eval().requires_grad_(False)
+    return nn.Sequential(stages(backbone)[-1][-1], nn.AdaptiveAvgPool2d(1), nn.Flatten()).requires_grad_()
+
+
 def with_maps(backbone: Backbone, later: nn.Sequential, pixels: Tensor) -> tuple[Tensor, Tensor]:
     """The features, and the maps that entered `later`, a tail of this backbone."""
     entered: list[Tensor] = []

@@ -7,11 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from fscil_bench import CosineHead, Images, Schedule, Session, Uses, class_means, drops, train
+from fscil_bench import Images, Schedule, Session, Uses, class_means, drops, train
 
 from .cosine_start import FromCosine, HeadOptions
-from .family import SCALE, augmented, cosines, draws
-from .stages import trainable_tail, with_maps
+from .family import SCALE, augmented, draws
+from .stages import trainable_block, with_maps
 
 GAS_ROUNDS, MOST_SHOTS = 10, 128
 
@@ -19,8 +19,7 @@ GAS_ROUNDS, MOST_SHOTS = 10, 128
 class TopicOptions(HeadOptions):
     nodes: int = Field(7, ge=1, description="Of the neural gas, for each base class. Each keeps an image.")
     later_steps: int | None = Field(None, ge=1, description="70, or 120 with a pretrained backbone.")
-    later_lr: float = Field(1e-3, gt=0, description="Of the last stage. The authors' 0.1 destroys it here.")
-    head_lr: float = Field(0.1, gt=0, description="Of the head's new rows.")
+    later_lr: float | None = Field(None, gt=0, description="0.1, or 0.01 with a pretrained backbone.")
     anchor_weight: float = Field(350, ge=0, description="Of the loss that holds the old nodes in place.")
 
 
@@ -57,7 +56,7 @@ def min_max_loss(features: Tensor, own: Tensor, old_nodes: Tensor, reach: Tensor
 
 
 class Topic(FromCosine):
-    """A neural gas anchors the old features while the last stage learns the shots."""
+    """A neural gas anchors the old features while the last block learns the shots."""
 
     name = "topic"
     paper = "Tao et al., 2020"
@@ -73,7 +72,7 @@ class Topic(FromCosine):
     def learn(self, session: Session) -> None:
         if session.index == 0:
             self.start(session)
-            self.state["rows"] = self.cosine_rows(session, self.embed(session.images))
+            self.state["rows"] = SCALE * self.cosine_rows(session, self.embed(session.images))
         else:
             self.learn_later(session)
         features = normalize(self.embed(session.images))
@@ -84,38 +83,39 @@ class Topic(FromCosine):
             self.append("weights", weights)  # In the order of `session.replay`.
 
     def predict(self, images: Images) -> Tensor:
-        return SCALE * cosines(self.embed(images), self.state["rows"])
+        return normalize(self.embed(images)) @ self.state["rows"].T
 
     def learn_later(self, session: Session) -> None:
         encoder, options, old_rows = self.encoder, self.options, self.state["rows"]
-        stage = trainable_tail(encoder)
+        block = trainable_block(encoder)
         with torch.no_grad():
-            passes = [with_maps(encoder, stage, pixels) for pixels in session.replay.images.pixels()]
+            passes = [with_maps(encoder, block, pixels) for pixels in session.replay.images.pixels()]
         features, maps = map(torch.cat, zip(*passes, strict=True))
         anchors = normalize(features)
         reach = torch.cdist(anchors, anchors).max()
-        new = CosineHead(torch.randn(len(session.classes), encoder.width))
+        # New rows must grow from nothing. At full length, with no old image to resist, they win every image.
+        new = nn.Linear(encoder.width, len(session.classes), bias=False)
+        nn.init.normal_(new.weight, std=1e-3)
         nodes = nn.ParameterList([class_means(normalize(self.embed(session.images)), session.labels)])
-        full, pull, push = self.recipe((70, 0.3, 1e-4), (120, 5e-5, 1e-6))
+        full, rate, pull, push = self.recipe((70, 0.1, 0.3, 1e-4), (120, 0.01, 5e-5, 1e-6))
 
         def loss(pixels: Tensor, rows: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-            shots, seen, labels = normalize(encoder(pixels)), normalize(stage(maps)), session.labels[rows]
-            plain = cross_entropy(torch.cat([SCALE * cosines(shots, old_rows), new(shots)], 1), labels)
+            shots, seen, labels = normalize(encoder(pixels)), normalize(block(maps)), session.labels[rows]
+            plain = cross_entropy(torch.cat([shots.detach() @ old_rows.T, new(shots)], 1), labels)
             anchor = anchor_loss(seen, anchors, self.state["weights"])
             apart, close = min_max_loss(shots, nodes[0][labels - len(old_rows)], seen, reach)
             return plain + options.anchor_weight * anchor + pull * apart + push * close, {"anchor": anchor}
 
         steps, count = self.length(options.later_steps, full), len(session.images)
-        decay = drops(0.1, 1 - 10 / full)
+        rate, decay = options.later_lr or rate, drops(0.1, 1 - 10 / full)
         facts = train(
             session,
             "tuning",
-            nn.ModuleList([stage, new, nodes]),
+            nn.ModuleList([block, new, nodes]),
             augmented(session.images, encoder),
             loss,
-            Schedule(1, options.later_lr, decay=decay, steps=steps, frozen_norm=True, precision="float32"),
+            Schedule(1, rate, nesterov=True, decay=decay, steps=steps, frozen_norm=True, precision="float32"),
             sampler=draws((torch.arange(count), min(count, MOST_SHOTS))),
-            groups=[{"params": new.parameters(), "lr": options.head_lr}],
         )
         session.report(tuning=facts)
-        self.append("rows", normalize(new.weight.detach()))
+        self.append("rows", new.weight.detach())
