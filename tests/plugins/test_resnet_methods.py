@@ -97,6 +97,15 @@ def test_the_first_stage_scores_only_session_0_with_its_head(tmp_path):
     assert heads[0] and not any(heads[1:])
 
 
+def test_topics_new_classes_take_no_base_image_before_they_are_learnt(run):
+    flags = SMALL | {"pretrain_epochs": 1, "input_size": 16, "nodes": 2}
+    first, *later = run("topic", later_steps=1, later_lr=1e-9, **flags).sessions
+    assert first.base_accuracy > 50
+    assert {(session.base_accuracy, session.novel_accuracy) for session in later} == {
+        (first.base_accuracy, 0)
+    }
+
+
 @pytest.mark.parametrize(("method", "form"), [("bidist", {}), ("icarl", {"tune_backbone": True})])
 def test_weights_for_large_images_must_say_what_they_are(run, weights, method, form):
     with pytest.raises(UserError, match="--pretrain-epochs 0"):
