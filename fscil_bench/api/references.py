@@ -19,6 +19,7 @@ NETWORK_LIBRARIES = (
     "torch._C._nn",
     "timm.layers.",
     "timm.models.",
+    "torch_geometric.nn.",
     "torchvision.models.",
     f"{GROUP}.blocks.",
 )
@@ -50,7 +51,10 @@ def find(name: str, home: str) -> Any:
             found = getattr(found, part, None)
         if _builds_networks(found):
             return found
-    raise UserError(f"The model needs {path} of {module}, which is not here. Install or give its plugin.")
+    raise UserError(
+        f"The model needs {path} of {module}, which is not here. Install or give its plugin, "
+        "and have that import it at the top of its file."
+    )
 
 
 def _builds_networks(code: Any) -> bool:

@@ -42,8 +42,13 @@ def learn_once(method: Method, session: Session, backbone: Backbone, history: Hi
             == digest_of({name: options.get(name) for name in facts["options"]})
             and (stored := stored_work.read(path))
         ):
+            try:
+                method.state = state.restore(
+                    facts["state"], stored.tensors, backbone, type(method).__module__
+                )
+            except UserError:  # It names code that the method imports only as it learns.
+                break
             say("Using the stored base session.")
-            method.state = state.restore(facts["state"], stored.tensors, backbone, type(method).__module__)
             if bool(method.short_schedule) != facts["short_schedule"]:
                 method.short_schedule = facts["short_schedule"]
             session.reports, session.kept, session.trained_images = facts["session"]

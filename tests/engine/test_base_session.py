@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -97,6 +98,14 @@ class HoldsTheUnusual(Powered):
         self.state["sparse"] = torch.eye(2).to_sparse()
 
 
+class ImportsAsItLearns(Powered):
+    def learn(self, session):
+        from torchvision.ops.misc import FrozenBatchNorm2d
+
+        super().learn(session)
+        self.module("norm", lambda: FrozenBatchNorm2d(1))
+
+
 class TrainsAPlainTensor(Powered):
     short_schedule = property(lambda self: True)
 
@@ -165,6 +174,12 @@ def test_what_would_not_come_back_the_same_is_learnt_again(learnt, tmp_path, met
 
 def test_a_tensor_that_trains_comes_back_as_one(learnt):
     assert [learnt(TrainsAPlainTensor), learnt(TrainsAPlainTensor, shot_seed=2)] == [True, False]
+
+
+def test_one_that_names_code_not_yet_imported_is_learnt_again(learnt, monkeypatch):
+    assert learnt(ImportsAsItLearns)
+    monkeypatch.delitem(sys.modules, "torchvision.ops.misc")
+    assert learnt(ImportsAsItLearns, shot_seed=2)
 
 
 def test_a_damaged_one_is_learnt_again(learnt, tmp_path):

@@ -17,6 +17,7 @@ from fscil_lgp_cag2g.losses import decoupling_loss, prototype_loss, view_gap
 from fscil_lgp_cag2g.method import LgpCag2g
 from fscil_lgp_cag2g.options import GraphOptions
 from fscil_lgp_cag2g.v2v import VectorToVector
+from helpers import start
 
 QUICK = {"epochs": 3, "later_epochs": 3, "feature_size": 64}
 # Graphs of two nodes in the plane. The nodes of A are 5 apart, those of B 1, and those of C coincide.
@@ -201,3 +202,12 @@ def test_the_base_session_is_shared_by_draws_and_later_options(run, tmp_path, me
     shared, alone = run(method, **other), run(method, cache_dir="other", **other)
     assert len(list(tmp_path.glob("cache/base-sessions/*/*.safetensors"))) == 1
     assert shared.outcome() == alone.outcome()
+
+
+def test_a_new_process_reuses_a_base_session_with_layers_of_torch_geometric(run):
+    run("lgp-cag2g", gnn="gcn", **QUICK)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
+    place = ["--dataset=digits", "--backbone=toy", "--device=cpu", "--shot-seed=2"]
+    process = start("run", "--method=lgp-cag2g", "--gnn=gcn", *place, *flags)
+    _, messages = process.communicate(timeout=280)
+    assert process.returncode == 0 and "Using the stored base session" in messages
