@@ -115,7 +115,7 @@ class Run:
         with self._timing("learning"):
             scenario.prepare(learner)
         sessions: list[SessionResult] = []
-        with growing_table(sessions):
+        with growing_table(sessions) as add_session:
             for class_names, train, test in scenario.sessions():
                 with self._timing("learning"):
                     report = learner.learn(
@@ -126,7 +126,7 @@ class Run:
                 with self._timing("predicting"):
                     correct, tested = self.examiner.count(test)
                 session = session_result(len(learner.class_names), len(train), correct, tested)
-                sessions.append(session.model_copy(update={"report": report}))
+                add_session(session.model_copy(update={"report": report}))
                 accuracies = session.model_dump(include=ACCURACIES, exclude_none=True)
                 self._trackers.tell("on_session", len(sessions) - 1, accuracies)
         return sessions

@@ -1,13 +1,13 @@
 """A run as a table in the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from rich.live import Live
 from rich.table import Table
 
 from ..support.tables import table
-from ..support.terminal import console, plain
+from ..support.terminal import LogPace, console, plain, say
 from .metrics import SessionResult
 from .result import Result
 
@@ -40,11 +40,18 @@ def sessions_table(sessions: Sequence[SessionResult]) -> Table:
 
 
 @contextmanager
-def growing_table(sessions: Sequence[SessionResult]) -> Iterator[None]:
-    """Shows `sessions` as the list grows."""
+def growing_table(sessions: list[SessionResult]) -> Iterator[Callable[[SessionResult], None]]:
+    """Yields a function that adds a session, and shows it on a terminal or in a slow run's log."""
+    pace = LogPace()
+
+    def add(session: SessionResult) -> None:
+        sessions.append(session)
+        if pace.due():
+            say(f"Session {len(sessions) - 1}: accuracy {session.accuracy:.2f} on {session.classes} classes")
+
     live = Live(console=console, transient=True, get_renderable=lambda: sessions_table(sessions))
     with live if console.is_terminal else nullcontext():
-        yield
+        yield add
 
 
 def headline(result: Result) -> str:

@@ -31,18 +31,30 @@ def say(message: str) -> None:
     console.print(plain(message), soft_wrap=True)
 
 
+class LogPace:
+    """A log gets a line now and then, so that quick work leaves none."""
+
+    def __init__(self) -> None:
+        self._logged = time.monotonic()
+
+    def due(self) -> bool:
+        if console.is_terminal or time.monotonic() - self._logged <= LOG_EVERY_SECONDS:
+            return False
+        self._logged = time.monotonic()
+        return True
+
+
 class Bar:
     """One task's progress: a bar on a terminal, a line now and then in a log."""
 
     def __init__(self, display: Progress, description: str, total: int, done: int) -> None:
         self._display = display
         self._id = display.add_task(plain(description), total=total, completed=done, note="")
-        self._logged = time.monotonic()
+        self._pace = LogPace()
 
     def advance(self, steps: int = 1, note: str = "") -> None:
         self._display.update(self._id, advance=steps, note=note)
-        if not console.is_terminal and time.monotonic() - self._logged > LOG_EVERY_SECONDS:
-            self._logged = time.monotonic()
+        if self._pace.due():
             task = self._display.tasks[0]
             left = timedelta(seconds=task.time_remaining or 0)
             say(f"{task.description}: {task.completed}/{task.total}, {left} left {note}")

@@ -38,6 +38,17 @@ def test_a_log_shows_which_session_is_training(cli, monkeypatch):
     assert "Session 0, joint: 1/" in log and "Session 1, joint: 1/" in log
 
 
+@pytest.mark.parametrize(("every_seconds", "slow"), [(-1, True), (3600, False)])
+def test_only_a_slow_runs_log_has_each_sessions_accuracy(cli, monkeypatch, every_seconds, slow):
+    monkeypatch.setattr("fscil_bench.support.terminal.LOG_EVERY_SECONDS", every_seconds)
+    outcome = cli(*RUN, "--json")
+    lines = [
+        f"Session {index}: accuracy {session['accuracy']:.2f} on {session['classes']} classes"
+        for index, session in enumerate(json.loads(outcome.stdout)["sessions"])
+    ]
+    assert [line in outcome.stderr for line in lines] == [slow] * 4
+
+
 def test_json_is_alone_on_standard_output(cli, tmp_path):
     (tmp_path / "loud.py").write_text(
         "from fscil_baselines.ncm import NearestClassMean\nprint('importing')\n"
